@@ -1,0 +1,4 @@
+//! A queue, wherever it lives: metadata, placement, replication and the links between nodes.
+//! Calls `storage` and `proto`, and knows nothing of exchanges' rules or of AMQP connections.
+
+pub mod metadata;

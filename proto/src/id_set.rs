@@ -1,0 +1,288 @@
+//! Message ids, and sets and maps of them whose size goes with the number of gaps.
+
+use std::ops::Range;
+
+use bytes::{Buf, BufMut};
+use prost::{
+    DecodeError,
+    encoding::{self, DecodeContext, WireType},
+};
+use rangemap::RangeMap;
+
+use crate::Epoch;
+
+/// Ids sort in delivery order: by priority, highest first, and then by age. They are never reused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MessageId {
+    /// Priority and epoch.
+    pub series: u64,
+    pub index: u64,
+}
+
+impl MessageId {
+    pub fn series(priority: u8, epoch: Epoch) -> u64 {
+        (u64::from(u8::MAX - priority) << 56) | epoch.0
+    }
+}
+
+/// Consecutive ids of one series.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, prost::Message)]
+pub struct IdRange {
+    #[prost(fixed64, required, tag = "1")]
+    pub series: u64,
+    #[prost(uint64, required, tag = "2")]
+    pub start: u64,
+    #[prost(uint64, required, tag = "3")]
+    pub count: u64,
+}
+
+impl IdRange {
+    pub fn one(id: MessageId) -> Self {
+        Self { series: id.series, start: id.index, count: 1 }
+    }
+
+    pub fn first(self) -> MessageId {
+        MessageId { series: self.series, index: self.start }
+    }
+
+    /// The first id past the range.
+    pub fn end(self) -> MessageId {
+        MessageId { series: self.series, index: self.start.saturating_add(self.count) }
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.first() == self.end()
+    }
+
+    #[must_use]
+    pub fn take(self, count: u64) -> Self {
+        Self { count: count.min(self.count), ..self }
+    }
+
+    #[must_use]
+    pub fn skip(self, count: u64) -> Self {
+        let count = count.min(self.count);
+        Self { start: self.start + count, count: self.count - count, ..self }
+    }
+
+    pub fn overlap(self, other: Self) -> Option<Self> {
+        let common = self.first().max(other.first())..self.end().min(other.end());
+        (!common.is_empty()).then(|| Self::of(&common))
+    }
+
+    fn of(range: &Range<MessageId>) -> Self {
+        Self {
+            series: range.start.series,
+            start: range.start.index,
+            count: range.end.index - range.start.index,
+        }
+    }
+
+    fn span(self) -> Range<MessageId> {
+        self.first()..self.end()
+    }
+}
+
+/// A value per id. Neighbours with equal values share one entry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IdMap<V: Clone + Eq> {
+    ranges: RangeMap<MessageId, V>,
+    len: u64,
+}
+
+pub type IdSet = IdMap<()>;
+
+impl<V: Clone + Eq> Default for IdMap<V> {
+    fn default() -> Self {
+        Self { ranges: RangeMap::new(), len: 0 }
+    }
+}
+
+impl<V: Clone + Eq> IdMap<V> {
+    /// The number of ids.
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn first(&self) -> Option<(IdRange, &V)> {
+        self.ranges.first_range_value().map(|(range, value)| (IdRange::of(range), value))
+    }
+
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = (IdRange, &V)> {
+        self.ranges.iter().map(|(range, value)| (IdRange::of(range), value))
+    }
+
+    pub fn ranges(&self) -> impl DoubleEndedIterator<Item = IdRange> {
+        self.entries().map(|(range, _)| range)
+    }
+
+    /// The entries that overlap `ids`, cut to it.
+    pub fn within(&self, ids: IdRange) -> impl Iterator<Item = (IdRange, &V)> {
+        let overlapping = self.ranges.overlapping(ids.span());
+        overlapping.filter_map(move |(range, value)| Some((IdRange::of(range).overlap(ids)?, value)))
+    }
+
+    pub fn count_within(&self, ids: IdRange) -> u64 {
+        if self.is_empty() { 0 } else { self.within(ids).map(|(range, _)| range.count).sum() }
+    }
+
+    /// The longest start of `ids` that has one value throughout, or none throughout.
+    pub fn uniform_start(&self, ids: IdRange) -> (IdRange, Option<&V>) {
+        match self.within(ids).next() {
+            None => (ids, None),
+            Some((range, value)) if range.start == ids.start => (range, Some(value)),
+            Some((range, _)) => (ids.take(range.start - ids.start), None),
+        }
+    }
+
+    pub fn set(&mut self, ids: IdRange, value: V) {
+        if !ids.is_empty() {
+            self.len += IdRange::of(&ids.span()).count - self.count_within(ids);
+            self.ranges.insert(ids.span(), value);
+        }
+    }
+
+    /// Returns how many of the ids were there.
+    pub fn remove(&mut self, ids: IdRange) -> u64 {
+        let present = self.count_within(ids);
+        if present == self.len {
+            *self = Self::default();
+        } else if present > 0 {
+            self.len -= present;
+            self.ranges.remove(ids.span());
+        }
+        present
+    }
+
+    pub fn remove_all(&mut self, ids: &IdSet) -> u64 {
+        if self.is_empty() { 0 } else { ids.ranges().map(|range| self.remove(range)).sum() }
+    }
+
+    /// Those of `ids` that are here. Costs in proportion to `ids`.
+    pub fn among(&self, ids: &IdSet) -> IdSet {
+        ids.ranges().flat_map(|range| self.within(range)).map(|(range, _)| range).collect()
+    }
+
+    /// Whether all of `ids` are here.
+    pub fn covers(&self, ids: &IdSet) -> bool {
+        ids.len <= self.len && ids.ranges().all(|range| self.count_within(range) == range.count)
+    }
+}
+
+impl IdSet {
+    pub fn insert(&mut self, ids: IdRange) {
+        self.set(ids, ());
+    }
+
+    pub fn insert_all(&mut self, ids: &IdSet) {
+        self.extend(ids.ranges());
+    }
+
+    #[must_use]
+    pub fn without<V: Clone + Eq>(&self, other: &IdMap<V>) -> IdSet {
+        let mut rest = self.clone();
+        rest.remove_all(&other.among(self));
+        rest
+    }
+
+    pub fn first_range(&self) -> Option<IdRange> {
+        self.first().map(|(range, ())| range)
+    }
+}
+
+impl From<IdRange> for IdSet {
+    fn from(ids: IdRange) -> Self {
+        Self::from_iter([ids])
+    }
+}
+
+impl Extend<IdRange> for IdSet {
+    fn extend<I: IntoIterator<Item = IdRange>>(&mut self, ranges: I) {
+        ranges.into_iter().for_each(|range| self.insert(range));
+    }
+}
+
+impl FromIterator<IdRange> for IdSet {
+    fn from_iter<I: IntoIterator<Item = IdRange>>(ranges: I) -> Self {
+        let mut set = Self::default();
+        set.extend(ranges);
+        set
+    }
+}
+
+const RANGES_TAG: u32 = 1;
+
+impl prost::Message for IdSet {
+    fn encode_raw(&self, buffer: &mut impl BufMut) {
+        self.ranges().for_each(|range| encoding::message::encode(RANGES_TAG, &range, buffer));
+    }
+
+    fn merge_field(
+        &mut self,
+        tag: u32,
+        wire_type: WireType,
+        buffer: &mut impl Buf,
+        context: DecodeContext,
+    ) -> Result<(), DecodeError> {
+        if tag != RANGES_TAG {
+            return encoding::skip_field(wire_type, tag, buffer, context);
+        }
+        let mut range = IdRange::default();
+        encoding::message::merge(wire_type, &mut range, buffer, context)?;
+        self.insert(range);
+        Ok(())
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.ranges().map(|range| encoding::message::encoded_len(RANGES_TAG, &range)).sum()
+    }
+
+    fn clear(&mut self) {
+        *self = Self::default();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+    use prost::Message;
+
+    use super::*;
+
+    fn members(range: IdRange) -> impl Iterator<Item = (u64, u64)> {
+        (range.start..range.start + range.count).map(move |index| (range.series, index))
+    }
+
+    #[test]
+    fn higher_priority_sorts_before_older_epoch() {
+        assert!(MessageId::series(5, Epoch(9)) < MessageId::series(4, Epoch(1)));
+        assert!(MessageId::series(5, Epoch(1)) < MessageId::series(5, Epoch(2)));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn behaves_like_a_set_of_single_ids(steps in vec((any::<bool>(), 0..2u64, 0..40u64, 0..9u64), 0..40)) {
+            let (mut set, mut model) = (IdSet::default(), BTreeSet::new());
+            for (add, series, start, count) in steps {
+                let range = IdRange { series, start, count };
+                if add {
+                    set.insert(range);
+                    model.extend(members(range));
+                } else {
+                    prop_assert_eq!(set.remove(range), members(range).filter(|id| model.remove(id)).count() as u64);
+                }
+                prop_assert_eq!(set.len(), model.len() as u64);
+                prop_assert!(set.ranges().flat_map(members).eq(model.iter().copied()));
+            }
+            prop_assert_eq!(IdSet::decode(&set.encode_to_vec()[..]).unwrap(), set);
+        }
+    }
+}
