@@ -1,1 +1,16 @@
 //! Bytes on disk: the journal that all of a node's queues share, and the Raft log. Calls only `proto`.
+
+mod catalog;
+mod compaction;
+pub mod disk;
+mod journal;
+mod ledger;
+mod reader;
+mod record;
+mod recovery;
+mod segment;
+
+pub use journal::{Journal, JournalError};
+pub use ledger::Ledger;
+pub use reader::{Loaded, Reader};
+pub use recovery::Recovered;

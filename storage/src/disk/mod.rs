@@ -1,0 +1,109 @@
+//! The folder that the journal lives in: a real one, or a simulated one whose power can be cut.
+
+mod simulated;
+
+use std::{
+    fs,
+    io::{self, IoSlice, Seek, SeekFrom, Write},
+    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+pub use simulated::SimulatedDisk;
+
+pub trait Disk: Send + Sync {
+    fn list(&self) -> io::Result<Vec<String>>;
+    fn open(&self, name: &str) -> io::Result<Box<dyn File>>;
+    /// Creates the file, or opens it with its contents if it exists.
+    fn create(&self, name: &str) -> io::Result<Box<dyn File>>;
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&self, name: &str) -> io::Result<()>;
+    /// Makes the files' names durable.
+    fn sync(&self) -> io::Result<()>;
+}
+
+pub trait File: Send {
+    fn size(&self) -> io::Result<u64>;
+    /// Fails with `UnexpectedEof` if the file ends first.
+    fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>>;
+    fn write(&mut self, offset: u64, parts: &[&[u8]]) -> io::Result<()>;
+    fn sync(&mut self) -> io::Result<()>;
+}
+
+pub struct Folder(PathBuf);
+
+impl Folder {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        if let Some(parent) = path.parent() {
+            fs::File::open(parent)?.sync_all()?;
+        }
+        Ok(Self(path.to_owned()))
+    }
+
+    fn open_file(&self, name: &str, create: bool) -> io::Result<Box<dyn File>> {
+        let mut options = fs::File::options();
+        Ok(Box::new(options.read(true).write(true).create(create).mode(0o600).open(self.0.join(name))?))
+    }
+}
+
+impl Disk for Folder {
+    fn list(&self) -> io::Result<Vec<String>> {
+        fs::read_dir(&self.0)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
+        self.open_file(name, false)
+    }
+
+    fn create(&self, name: &str) -> io::Result<Box<dyn File>> {
+        self.open_file(name, true)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.0.join(from), self.0.join(to))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.0.join(name))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        fs::File::open(&self.0)?.sync_all()
+    }
+}
+
+impl File for fs::File {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.read_exact_at(&mut bytes, offset)?;
+        Ok(bytes)
+    }
+
+    fn write(&mut self, offset: u64, parts: &[&[u8]]) -> io::Result<()> {
+        if let [only] = parts {
+            return self.write_all_at(only, offset);
+        }
+        self.seek(SeekFrom::Start(offset))?;
+        let mut slices: Vec<_> =
+            parts.iter().filter(|part| !part.is_empty()).map(|part| IoSlice::new(part)).collect();
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            match self.write_vectored(rest) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => IoSlice::advance_slices(&mut rest, written),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.sync_data()
+    }
+}
