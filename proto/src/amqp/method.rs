@@ -33,11 +33,11 @@ macro_rules! field_type {
 }
 
 /// A row is `Variant = (class, method, name) [reserved] { fields } [reserved];`. Reserved fields are
-/// skipped when read, and written empty.
+/// skipped when read, and written empty unless the row gives a value.
 macro_rules! methods {
     ($(
         $variant:ident = ($class:literal, $method:literal, $name:literal)
-        $([$($before:ident)*])? $({ $($field:ident: $kind:ident),* } $([$($after:ident)*])?)?;
+        $([$($before:ident $(= $fixed:literal)?)*])? $({ $($field:ident: $kind:ident),* } $([$($after:ident)*])?)?;
     )*) => {
         /// The payload of a method frame. Short strings longer than 255 bytes are cut when encoded.
         #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,7 +69,7 @@ macro_rules! methods {
                 match self {
                     $(Self::$variant $({ $($field),* })? => {
                         writer.long(&($class << 16 | $method));
-                        $($(writer.$before(reserved!($before));)*)?
+                        $($(writer.$before(reserved!($before $($fixed)?));)*)?
                         $($(writer.$kind($field);)* $($(writer.$after(reserved!($after));)*)?)?
                         writer.end_bits();
                     })*
@@ -90,6 +90,9 @@ macro_rules! methods {
 }
 
 macro_rules! reserved {
+    ($kind:ident $fixed:literal) => {
+        &$fixed
+    };
     (bit) => {
         &false
     };
@@ -138,7 +141,7 @@ methods! {
     AccessRequest = (30, 10, "access.request") {
         realm: shortstr, exclusive: bit, passive: bit, active: bit, write: bit, read: bit
     };
-    AccessRequestOk = (30, 11, "access.request-ok") { ticket: short };
+    AccessRequestOk = (30, 11, "access.request-ok") [short = 1];
 
     ExchangeDeclare = (40, 10, "exchange.declare") [short] {
         exchange: shortstr, kind: shortstr, passive: bit, durable: bit, auto_delete: bit, internal: bit,
