@@ -8,6 +8,13 @@ pub mod message;
 pub use id_set::{IdMap, IdRange, IdSet, MessageId};
 pub use ids::{ConsumerId, Epoch, NodeId, Position, QueueId};
 
+/// openraft's storage suite numbers its own nodes.
+impl From<u64> for NodeId {
+    fn from(id: u64) -> Self {
+        Self(id)
+    }
+}
+
 /// Raft, liveness and cluster formation.
 pub mod control {
     tonic::include_proto!("leveret.control");

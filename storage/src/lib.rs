@@ -5,6 +5,7 @@ mod compaction;
 pub mod disk;
 mod journal;
 mod ledger;
+pub mod meta;
 mod reader;
 mod record;
 mod recovery;
