@@ -1,0 +1,290 @@
+//! The record of what clients sent and saw, and the judgement of it. Times count from the run's start.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::cli::client::Unconfirmed;
+
+/// One publishing connection. A node that comes back gets a new one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PublisherId(pub usize);
+
+#[derive(Clone, Copy, Default)]
+struct Fate {
+    confirmed: bool,
+    delivered: bool,
+    delivered_unflagged: bool,
+}
+
+#[derive(Default)]
+struct Publisher {
+    node: usize,
+    /// Its node was the target of a fault, which excuses a closed channel and missing answers.
+    hit: bool,
+    closed: Option<String>,
+    messages: Vec<Fate>,
+    unconfirmed: Unconfirmed<usize>,
+    newest_delivered: usize,
+    last_confirm: Duration,
+    longest_gap: Duration,
+    last_answer_was_nack: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Totals {
+    pub published: u64,
+    pub confirmed: u64,
+    pub nacked: u64,
+    /// Distinct messages.
+    pub delivered: u64,
+    /// Confirmed, and not delivered.
+    pub lost: u64,
+    /// Deliveries after a message's first, which are allowed.
+    pub duplicated: u64,
+    /// First deliveries that came after a later message of the same publisher.
+    pub out_of_order: u64,
+    /// Deliveries without the redelivered flag, beyond one for each message.
+    pub unflagged_repeats: u64,
+    /// Deliveries of something that nobody published.
+    pub damaged: u64,
+    /// Publishes through surviving nodes with neither an ack nor a nack.
+    pub unanswered: u64,
+    pub answered_twice: u64,
+    /// Publishers on surviving nodes whose last answer was a nack.
+    pub left_refused: u64,
+    /// Why clients on surviving nodes lost their channels.
+    pub closed_channels: Vec<String>,
+    /// The longest that a publisher on a surviving node went without a confirm.
+    pub pause_seconds: f64,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    publishers: Vec<Publisher>,
+    /// Holds the running counts. What depends on who survived is added by [`Self::totals`].
+    counts: Totals,
+}
+
+impl Ledger {
+    pub fn add_publisher(&mut self, node: usize, now: Duration) -> PublisherId {
+        self.publishers.push(Publisher { node, last_confirm: now, ..Publisher::default() });
+        PublisherId(self.publishers.len() - 1)
+    }
+
+    pub fn node_hit(&mut self, node: usize) {
+        self.publishers.iter_mut().for_each(|publisher| publisher.hit |= publisher.node == node);
+    }
+
+    pub fn publisher_closed(&mut self, id: PublisherId, reason: String) {
+        self.publishers[id.0].closed = Some(reason);
+    }
+
+    pub fn consumer_closed(&mut self, reason: String) {
+        self.counts.closed_channels.push(reason);
+    }
+
+    /// Gives the message's number.
+    pub fn publish(&mut self, id: PublisherId) -> usize {
+        let publisher = &mut self.publishers[id.0];
+        let number = publisher.messages.len();
+        publisher.messages.push(Fate::default());
+        publisher.unconfirmed.push(number);
+        self.counts.published += 1;
+        number
+    }
+
+    pub fn answer(&mut self, id: PublisherId, tag: u64, multiple: bool, accepted: bool, now: Duration) {
+        let (publisher, counts) = (&mut self.publishers[id.0], &mut self.counts);
+        let awaited = publisher.unconfirmed.settle(tag, multiple, |number| {
+            let fate = &mut publisher.messages[number];
+            fate.confirmed = accepted;
+            counts.confirmed += u64::from(accepted);
+            counts.nacked += u64::from(!accepted);
+            counts.lost += u64::from(accepted && !fate.delivered);
+        });
+        counts.answered_twice += u64::from(!awaited);
+        publisher.last_answer_was_nack = !accepted;
+        if accepted {
+            publisher.longest_gap = publisher.longest_gap.max(now.saturating_sub(publisher.last_confirm));
+            publisher.last_confirm = now;
+        }
+    }
+
+    /// Ends the gap of a publisher whose confirms never came back.
+    pub fn publishing_stopped(&mut self, now: Duration) {
+        for publisher in &mut self.publishers {
+            publisher.longest_gap = publisher.longest_gap.max(now.saturating_sub(publisher.last_confirm));
+        }
+    }
+
+    /// `message` is what the body says that it is, if it is intact.
+    pub fn deliver(&mut self, message: Option<(PublisherId, usize)>, redelivered: bool) {
+        let counts = &mut self.counts;
+        let known = message.and_then(|(id, number)| {
+            let publisher = self.publishers.get_mut(id.0)?;
+            Some((publisher.messages.get_mut(number)?, &mut publisher.newest_delivered, number))
+        });
+        let Some((fate, newest, number)) = known else {
+            counts.damaged += 1;
+            return;
+        };
+        if fate.delivered {
+            counts.duplicated += 1;
+        } else {
+            counts.delivered += 1;
+            counts.lost -= u64::from(fate.confirmed);
+            counts.out_of_order += u64::from(number < *newest);
+            *newest = number.max(*newest);
+        }
+        counts.unflagged_repeats += u64::from(fate.delivered_unflagged && !redelivered);
+        fate.delivered = true;
+        fate.delivered_unflagged |= !redelivered;
+    }
+
+    pub fn unconfirmed(&self, id: PublisherId) -> usize {
+        self.publishers[id.0].unconfirmed.len()
+    }
+
+    /// Messages that are confirmed and not yet delivered.
+    pub fn backlog(&self) -> u64 {
+        self.counts.lost
+    }
+
+    /// Grows with each answer and each first delivery.
+    pub fn progress(&self) -> u64 {
+        self.counts.confirmed + self.counts.nacked + self.counts.delivered
+    }
+
+    pub fn totals(&self) -> Totals {
+        let mut totals = self.counts.clone();
+        for publisher in self.publishers.iter().filter(|publisher| !publisher.hit) {
+            totals.unanswered += publisher.unconfirmed.len() as u64;
+            totals.left_refused += u64::from(publisher.last_answer_was_nack);
+            totals.closed_channels.extend(publisher.closed.clone());
+            totals.pause_seconds = totals.pause_seconds.max(publisher.longest_gap.as_secs_f64());
+        }
+        totals
+    }
+}
+
+impl Totals {
+    /// One line for each promise that was broken.
+    pub fn violations(&self) -> Vec<String> {
+        let counted = [
+            (self.lost, "confirmed messages were lost"),
+            (self.out_of_order, "messages were first delivered out of order"),
+            (self.unflagged_repeats, "repeats lacked the redelivered flag"),
+            (self.damaged, "deliveries were damaged"),
+            (self.unanswered, "publishes on surviving nodes were never answered"),
+            (self.answered_twice, "acks or nacks named a publish that was not waiting for one"),
+            (self.left_refused, "publishers on surviving nodes were still being nacked at the end"),
+        ];
+        let counted =
+            counted.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
+        let idle = (self.confirmed == 0).then(|| "nothing was confirmed, so nothing was tested".to_owned());
+        counted.chain(self.closed_channels.iter().cloned()).chain(idle).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const START: Duration = Duration::ZERO;
+
+    /// A publisher on node 0 with three messages, of which the first `confirmed` are confirmed.
+    fn three_published(confirmed: u64) -> (Ledger, PublisherId) {
+        let mut ledger = Ledger::default();
+        let id = ledger.add_publisher(0, START);
+        assert_eq!([(); 3].map(|()| ledger.publish(id)), [0, 1, 2]);
+        ledger.answer(id, confirmed, true, true, START);
+        (ledger, id)
+    }
+
+    fn deliver(ledger: &mut Ledger, deliveries: &[(usize, bool)]) -> Totals {
+        deliveries.iter().for_each(|&(number, flag)| ledger.deliver(Some((PublisherId(0), number)), flag));
+        ledger.totals()
+    }
+
+    fn violations_after(deliveries: &[(usize, bool)]) -> Vec<String> {
+        deliver(&mut three_published(3).0, deliveries).violations()
+    }
+
+    #[test]
+    fn flagged_repeats_are_allowed_in_any_order() {
+        let totals =
+            deliver(&mut three_published(3).0, &[(0, false), (1, true), (0, true), (2, false), (1, false)]);
+        assert_eq!((totals.delivered, totals.duplicated, totals.violations()), (3, 2, vec![]));
+    }
+
+    #[test]
+    fn confirmed_message_must_be_delivered() {
+        assert_eq!(violations_after(&[(0, false), (2, false)]), ["1 confirmed messages were lost"]);
+    }
+
+    #[test]
+    fn first_deliveries_must_keep_their_order() {
+        let violations = violations_after(&[(0, false), (2, false), (1, true)]);
+        assert_eq!(violations, ["1 messages were first delivered out of order"]);
+    }
+
+    #[test]
+    fn only_one_delivery_may_lack_the_flag() {
+        let violations = violations_after(&[(0, false), (1, false), (2, false), (1, false)]);
+        assert_eq!(violations, ["1 repeats lacked the redelivered flag"]);
+    }
+
+    #[test]
+    fn message_that_nobody_published_is_damage() {
+        let violations = violations_after(&[(0, false), (1, false), (2, false), (3, false)]);
+        assert_eq!(violations, ["1 deliveries were damaged"]);
+    }
+
+    #[test]
+    fn delivery_may_precede_its_confirm_and_a_nacked_message_may_vanish() {
+        let (mut ledger, id) = three_published(1);
+        deliver(&mut ledger, &[(0, false), (2, false)]);
+        ledger.answer(id, 2, false, false, START);
+        assert_eq!(ledger.totals().left_refused, 1);
+        ledger.answer(id, 3, true, true, START);
+        let totals = ledger.totals();
+        assert_eq!((totals.confirmed, totals.nacked, totals.violations()), (2, 1, vec![]));
+    }
+
+    #[test]
+    fn second_answer_is_caught() {
+        let (mut ledger, id) = three_published(3);
+        ledger.answer(id, 2, false, true, START);
+        assert_eq!((ledger.totals().answered_twice, ledger.totals().confirmed), (1, 3));
+    }
+
+    #[test]
+    fn fault_excuses_its_own_node_from_all_but_loss() {
+        let (mut ledger, id) = three_published(1);
+        ledger.publisher_closed(id, "closed".into());
+        ledger.node_hit(1);
+        assert_eq!((ledger.totals().unanswered, ledger.totals().closed_channels.len()), (2, 1));
+        ledger.node_hit(0);
+        assert_eq!(ledger.totals().violations(), ["1 confirmed messages were lost"]);
+
+        let returned = ledger.add_publisher(0, START);
+        ledger.publish(returned);
+        assert_eq!(ledger.totals().unanswered, 1);
+    }
+
+    #[test]
+    fn pause_runs_from_confirm_to_confirm_or_to_the_end() {
+        let (mut ledger, id) = three_published(1);
+        ledger.answer(id, 2, false, false, Duration::from_secs(1));
+        ledger.answer(id, 3, false, true, Duration::from_secs(2));
+        assert_eq!(ledger.totals().pause_seconds, 2.0);
+        ledger.publishing_stopped(Duration::from_secs(7));
+        assert_eq!(ledger.totals().pause_seconds, 5.0);
+    }
+
+    #[test]
+    fn run_without_confirms_proves_nothing() {
+        assert_eq!(Ledger::default().totals().violations().len(), 1);
+    }
+}

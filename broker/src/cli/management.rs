@@ -1,0 +1,84 @@
+//! A client of the management API, Leveret's or RabbitMQ's.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde_json::json;
+use ureq::http::{Method, Request};
+
+use super::endpoint::{Endpoint, Login};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+pub struct Management {
+    agent: ureq::Agent,
+    base: String,
+    authorization: String,
+}
+
+/// Where a queue's whole copies are.
+#[derive(Debug, Deserialize)]
+pub struct Copies {
+    #[serde(rename = "node")]
+    pub leader: String,
+    #[serde(rename = "synchronised_slave_nodes", default)]
+    pub mirrors: Vec<String>,
+}
+
+impl Management {
+    pub fn new(endpoint: &Endpoint) -> Self {
+        let Login { user, password } = endpoint.login.clone().unwrap_or_default();
+        let config = ureq::Agent::config_builder()
+            .timeout_global(Some(Duration::from_secs(10)))
+            .http_status_as_error(false)
+            .proxy(None);
+        Self {
+            agent: config.build().into(),
+            base: format!("http://{endpoint}/{}", endpoint.path).trim_end_matches('/').to_owned(),
+            authorization: format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))),
+        }
+    }
+
+    /// The body of a successful answer. `path` holds the unescaped segments after `/api`.
+    fn request(&self, method: Method, path: &[&str], body: &str) -> Result<String> {
+        let path: String =
+            path.iter().map(|part| format!("/{}", utf8_percent_encode(part, ESCAPED))).collect();
+        let url = format!("{}/api{path}", self.base);
+        let request = Request::builder()
+            .method(&method)
+            .uri(&url)
+            .header("authorization", &self.authorization)
+            .header("content-type", "application/json");
+        let response = match body {
+            "" => self.agent.run(request.body(())?),
+            _ => self.agent.run(request.body(body)?),
+        };
+        let mut response = response.with_context(|| format!("{method} {url}"))?;
+        let text = response.body_mut().read_to_string().with_context(|| format!("{method} {url}"))?;
+        ensure!(response.status().is_success(), "{method} {url} gave {}: {text}", response.status());
+        Ok(text)
+    }
+
+    pub fn check_ready(&self) -> Result<()> {
+        self.request(Method::GET, &["health", "checks", "ready-to-serve-clients"], "").map(drop)
+    }
+
+    /// Sets a policy that keeps a leader and one mirror of each queue that matches `pattern`.
+    pub fn keep_two_copies(&self, vhost: &str, policy: &str, pattern: &str) -> Result<()> {
+        let definition = json!({"ha-mode": "exactly", "ha-params": 2, "ha-sync-mode": "automatic"});
+        let body = json!({"pattern": pattern, "apply-to": "queues", "priority": 0, "definition": definition});
+        self.request(Method::PUT, &["policies", vhost, policy], &body.to_string()).map(drop)
+    }
+
+    /// Fails unless the queue has a synchronised mirror.
+    pub fn mirrored_copies(&self, vhost: &str, queue: &str) -> Result<Copies> {
+        let text = self.request(Method::GET, &["queues", vhost, queue], "")?;
+        let copies: Copies =
+            serde_json::from_str(&text).with_context(|| format!("queue {queue} is {text}"))?;
+        ensure!(!copies.mirrors.is_empty(), "queue {queue} on {} has no synchronised mirror", copies.leader);
+        Ok(copies)
+    }
+}
