@@ -7,7 +7,6 @@ use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use leveret_proto::NodeId;
-use openraft::async_runtime::WatchReceiver;
 use openraft::raft::TransferLeaderRequest;
 use tokio::time::{sleep, timeout};
 
@@ -58,11 +57,7 @@ impl Node {
     async fn mark_down(&self, detector: &Detector) {
         let members = self.replica.progress.borrow().members.clone();
         let decrees = members.iter().filter(|(_, member)| member.up).filter_map(|(&node, member)| {
-            self.transport.complain(format!(
-                "marking node {} down: {}",
-                member.name,
-                detector.verdict(node)?
-            ));
+            tracing::warn!("marking node {} down: {}", member.name, detector.verdict(node)?);
             Some(self.decree(Command::NodeDown { node, boot: member.boot }))
         });
         join_all(decrees.collect::<Vec<_>>()).await;
@@ -80,10 +75,11 @@ impl Node {
                     (self.ask::<Option<LogId>>(voter, &Call::Suspects(leader)).await, voter)
                 })
                 .collect();
+        let rank = (self.log_end().await, self.id);
         let mut suspecting = 1;
         while !is_majority(suspecting, &view.voters) {
             match answers.next().await {
-                Some((Ok(log_end), voter)) if (log_end, voter) > (self.log_end(), self.id) => return,
+                Some((Ok(log_end), voter)) if (log_end, voter) > rank => return,
                 Some((Ok(_), _)) => suspecting += 1,
                 Some((Err(_), _)) => {}
                 None => return,
@@ -91,17 +87,19 @@ impl Node {
         }
         tracing::info!("a majority has lost node {}, which led the metadata: taking over", view.name(leader));
         let _ = self.raft.handle_transfer_leader(TransferLeaderRequest::new(vote, self.id, None)).await;
+        self.leadership_leaves((view.leader, view.vote)).await;
     }
 
     /// Waits a moment, since the nodes do not all notice a death at the same instant.
     pub(super) async fn second_suspicion(&self, node: NodeId) -> Result<Option<LogId>, &'static str> {
         let mut suspects = self.suspects.subscribe();
         let shared = timeout(TICK, suspects.wait_for(|suspects| suspects.contains(&node))).await.is_ok();
-        if shared { Ok(self.log_end()) } else { Err("not suspected here") }
+        if shared { Ok(self.log_end().await) } else { Err("not suspected here") }
     }
 
-    fn log_end(&self) -> Option<LogId> {
-        self.raft.data_metrics().borrow_watched().last_log
+    /// Asked of Raft itself, since its metrics may lag behind the dead leader's last entries.
+    async fn log_end(&self) -> Option<LogId> {
+        self.raft.with_raft_state(|state| state.log_ids.last().copied()).await.ok()?
     }
 }
 

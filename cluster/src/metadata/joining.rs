@@ -98,7 +98,7 @@ impl Node {
         let command = Command::NodeUp { node: self.id, name: name.as_str().into(), boot: identity.boot };
         self.propose(command, false).await.map_err(|error| error.to_string())?;
         if !*self.replica.up.borrow() {
-            return Err("the cluster knows a later start of this data folder".to_owned());
+            return Err("it was marked down again at once".to_owned());
         }
         tracing::info!("node {name} is up, in a cluster of {}", self.view.borrow().cards.len());
         Ok(())

@@ -88,6 +88,10 @@ impl Node {
             log_writer,
         });
         node.transport.serve(listener, node.clone());
+        if node.raft.metrics().borrow_watched().vote.leader_id.node_id == node.id {
+            // After a restart of all nodes, this spares them an election time-out.
+            let _ = node.raft.trigger().elect(true).await;
+        }
         node.tasks.spawn(node.clone().follow_raft());
         node.tasks.spawn(node.clone().stay_up(peers, found));
         node.tasks.spawn(node.clone().keep_lease());
@@ -110,7 +114,7 @@ impl Node {
 
     async fn follow_raft(self: Arc<Self>) {
         let mut metrics = self.raft.server_metrics();
-        let mut known = None;
+        let (mut known, mut announced) = (None, None);
         loop {
             let latest = {
                 let metrics = metrics.borrow_watched();
@@ -123,11 +127,12 @@ impl Node {
                 let view =
                     View { leader: *leader, vote: Some(*vote), cards, voters: stored.voter_ids().collect() };
                 self.transport.set_members(&view.cards);
-                // The first view is the one from before the restart.
-                if let Some(leader) =
-                    view.leader.filter(|_| known.is_some() && self.leadership().0 != *leader)
+                if let Some(card) = leader.and_then(|leader| view.cards.get(&leader))
+                    && announced.replace(*vote) != Some(*vote)
+                    // The first view is the one from before the restart.
+                    && known.is_some()
                 {
-                    tracing::info!("node {} leads the metadata", view.name(leader));
+                    tracing::info!("node {} leads the metadata", card.name);
                 }
                 self.view.send_replace(view);
                 known = latest;

@@ -103,7 +103,7 @@ impl Complaints {
         let mut logged_at = lock(&self.logged_at);
         logged_at.retain(|_, at| at.elapsed() < COMPLAINT_INTERVAL);
         if logged_at.len() < MAX_COMPLAINTS && !logged_at.contains_key(&complaint) {
-            tracing::warn!("{complaint}");
+            tracing::warn!(target: "leveret_cluster", "{complaint}");
             logged_at.insert(complaint, Instant::now());
         }
     }

@@ -1,6 +1,7 @@
 //! The data link between two members: one stream, so that both directions break together.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt};
@@ -81,7 +82,7 @@ pub(super) async fn maintain(
                 match incoming.message().await {
                     Ok(Some(batch)) => transport.links.receive(peer.id, batch),
                     Ok(None) => return "the peer closed it".to_owned(),
-                    Err(status) => return status.message().to_owned(),
+                    Err(status) => return root_cause(&status),
                 }
             }
         };
@@ -95,6 +96,10 @@ pub(super) async fn maintain(
         };
         tracing::info!("the data link to {} ended: {reason}", peer.name());
     }
+}
+
+fn root_cause(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 /// Pairs `up` with `down`, also when the task is stopped.

@@ -104,6 +104,10 @@ impl Peer {
         matches!(*self.contact.borrow(), Contact::Open(_))
     }
 
+    pub async fn wait_for_connection(&self) {
+        let _ = self.contact.subscribe().wait_for(|contact| matches!(contact, Contact::Open(_))).await;
+    }
+
     /// Why the last dial was refused, if it was.
     pub fn refusal(&self) -> Option<String> {
         match &*self.contact.borrow() {
@@ -117,9 +121,10 @@ impl Peer {
     }
 
     async fn session(&self) -> Option<Arc<Session>> {
-        let mut contact = self.contact.subscribe();
-        let open = contact.wait_for(|contact| matches!(contact, Contact::Open(_)));
-        match &*tokio::time::timeout(SESSION_PATIENCE, open).await.ok()?.ok()? {
+        if !self.is_connected() {
+            tokio::time::timeout(SESSION_PATIENCE, self.wait_for_connection()).await.ok()?;
+        }
+        match &*self.contact.borrow() {
             Contact::Open(session) => Some(session.clone()),
             _ => None,
         }

@@ -50,6 +50,8 @@ fn settings() -> openraft::Config {
         election_timeout_min: 500,
         election_timeout_max: 900,
         enable_pre_vote: Some(true),
+        // A restarted leader would campaign without a pre-vote, and depose its successor.
+        enable_leader_restore: Some(false),
         // Lease renewals already cause heartbeats, so the periodic ones are mostly skipped.
         heartbeat_interval: 250,
         heartbeat_min_interval: Some(200),

@@ -46,6 +46,8 @@ impl Client {
         vote: Vote,
         text: &str,
     ) -> Result<SnapshotResponse<Types>, Unreachable<Types>> {
+        // Failing would make Raft read the whole snapshot again, for as long as the peer is away.
+        self.transport.peer(self.target).wait_for_connection().await;
         let mut offset = 0;
         while offset < text.len() {
             let end = text.floor_char_boundary(offset + SNAPSHOT_PIECE_BYTES);
