@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 const LAYOUT_FILE: &str = "nodes.json";
@@ -88,8 +88,10 @@ impl Layout {
         let file = fs::create_dir_all(&self.folder)
             .and_then(|()| File::create(self.folder.join(LOCK_FILE)))
             .with_context(|| format!("cannot write to {folder}"))?;
-        file.try_lock().with_context(|| format!("a cluster already runs in {folder}"))?;
-        Ok(file)
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => bail!("a cluster already runs in {folder}"),
+            locked => locked.map(|()| file).with_context(|| format!("cannot lock {folder}")),
+        }
     }
 
     pub fn save(&self) -> Result<()> {
