@@ -5,3 +5,4 @@ mod liveness;
 pub mod metadata;
 mod tasks;
 pub mod transport;
+pub mod placement;

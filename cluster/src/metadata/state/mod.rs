@@ -1,67 +1,130 @@
 //! What the Raft group agrees on. Pure: the same commands give the same state on every node.
+//! Cloning it costs nothing, and a command costs in proportion to what it changes.
+
+mod access;
+mod command;
+mod members;
+mod pattern;
+mod policy;
+mod queues;
+pub mod settings;
+#[cfg(test)]
+mod tests;
+mod topology;
 
 use std::sync::Arc;
 
+pub use access::{HashAlgorithm, Permissions, User};
+pub use command::{Changes, Command, Refusal};
 use imbl::OrdMap;
-use leveret_proto::NodeId;
+use leveret_proto::{NodeId, QueueId};
+pub use members::Member;
+pub use pattern::Pattern;
+pub use policy::{ApplyTo, Policy};
+pub use queues::{Owner, Queue, QueueSpec};
 use serde::{Deserialize, Serialize};
+pub use settings::{Overflow, QueueSettings};
+pub use topology::{Binding, Destination, Exchange, ExchangeKind, ExchangeSpec, Route, Vhost};
 
 pub type Name = Arc<str>;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct State {
     pub members: OrdMap<NodeId, Member>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Member {
-    pub name: Name,
-    pub boot: u64,
-    pub up: bool,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Command {
-    Found { user: Name, password_hash: String, vhost: Name },
-    NodeUp { node: NodeId, name: Name, boot: u64 },
-    NodeDown { node: NodeId, boot: u64 },
-    AddVhost { name: Name },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub enum Refusal {
-    #[error("the change was based on an outdated state")]
-    Stale,
-}
-
-/// What a series of commands touched.
-#[derive(Clone, Debug, Default)]
-pub struct Changes {
-    pub everything: bool,
-    pub members: bool,
-}
-
-impl Changes {
-    pub fn everything() -> Self {
-        Self { everything: true, members: true }
-    }
+    pub users: OrdMap<Name, Arc<User>>,
+    pub vhosts: OrdMap<Name, Vhost>,
+    pub queues: OrdMap<QueueId, Arc<Queue>>,
+    /// An id up to this one that is not in `queues` has been deleted.
+    pub last_queue: QueueId,
+    founded: bool,
+    shares: OrdMap<NodeId, queues::Share>,
 }
 
 impl State {
+    /// A refused command changes nothing.
     pub fn apply(&mut self, command: &Command, changes: &mut Changes) -> Result<(), Refusal> {
         match command {
-            Command::Found { .. } | Command::AddVhost { .. } => {}
-            Command::NodeUp { node, name, boot } => {
-                let others = self.members.iter().filter(|(_, member)| member.name != *name);
-                self.members = others.map(|(id, member)| (*id, member.clone())).collect();
-                self.members.insert(*node, Member { name: name.clone(), boot: *boot, up: true });
-            }
+            Command::Found { user, password_hash, vhost } => self.found(user, password_hash, vhost),
+            Command::NodeUp { node, name, boot } => self.node_up(*node, name, *boot, changes)?,
             Command::NodeDown { node, boot } => {
-                self.members.get_mut(node).filter(|member| member.boot == *boot).ok_or(Refusal::Stale)?.up =
-                    false;
+                self.edit_member(*node, *boot, changes, |member| member.up = false)?
+            }
+            Command::Drain { node, boot } => {
+                self.edit_member(*node, *boot, changes, |member| member.draining = true)?
+            }
+            Command::DropOrphans { node } => self.drop_orphans(*node, changes),
+            Command::AddVhost { name } => self.add_vhost(name),
+            Command::DeleteVhost { name } => self.delete_vhost(name, changes)?,
+            Command::PutUser { name, user, replace } => self.put_user(name, user, *replace)?,
+            Command::DeleteUser { name } => {
+                drop(self.users.remove(name).ok_or(Refusal::NoUser(name.clone()))?)
+            }
+            Command::SetPermissions { vhost, user, permissions } => {
+                self.set_permissions(vhost, user, permissions.as_ref())?;
+            }
+            Command::SetPolicy { vhost, name, policy } => {
+                self.set_policy(vhost, name, policy.as_ref(), changes)?
+            }
+            Command::DeclareExchange { vhost, name, spec } => {
+                self.vhost_mut(vhost)?.declare_exchange(name, spec)
+            }
+            Command::DeleteExchange { vhost, name, if_unused } => {
+                self.vhost_mut(vhost)?.delete_exchange(name, *if_unused)?;
+            }
+            Command::DeclareQueue { vhost, name, spec, declared_on } => {
+                self.declare_queue(vhost, name, spec, *declared_on, changes)?;
+            }
+            Command::DeleteQueues { queues } => {
+                queues.iter().for_each(|queue| self.delete_queue(*queue, changes))
+            }
+            Command::Bind { vhost, binding } => self.bind(vhost, binding)?,
+            Command::Unbind { vhost, binding } => self.vhost_mut(vhost)?.unbind(binding),
+            Command::Place { steps } => {
+                steps.iter().for_each(|(queue, version, step)| self.step(*queue, *version, step, changes));
             }
         }
-        changes.members = true;
         Ok(())
+    }
+
+    fn found(&mut self, name: &Name, password_hash: &str, vhost: &Name) {
+        if !std::mem::replace(&mut self.founded, true) {
+            self.add_vhost(vhost);
+            let user = User {
+                password_hash: password_hash.to_owned(),
+                algorithm: HashAlgorithm::Sha256,
+                tags: vec!["administrator".into()],
+                permissions: OrdMap::unit(vhost.clone(), Permissions::all()),
+            };
+            self.users.insert(name.clone(), user.into());
+        }
+    }
+
+    fn add_vhost(&mut self, name: &Name) {
+        self.vhosts.entry(name.clone()).or_insert_with(Vhost::new);
+    }
+
+    fn delete_vhost(&mut self, name: &Name, changes: &mut Changes) -> Result<(), Refusal> {
+        let vhost = self.vhosts.remove(name).ok_or(Refusal::NoVhost(name.clone()))?;
+        vhost.queues.values().for_each(|queue| self.delete_queue(*queue, changes));
+        for (user_name, user) in self.users.clone() {
+            if user.permissions.contains_key(name) {
+                let permissions = user.permissions.without(name);
+                self.users.insert(user_name, User { permissions, ..(*user).clone() }.into());
+            }
+        }
+        Ok(())
+    }
+
+    fn vhost_mut(&mut self, name: &Name) -> Result<&mut Vhost, Refusal> {
+        self.vhosts.get_mut(name).ok_or_else(|| Refusal::NoVhost(name.clone()))
+    }
+
+    fn bind(&mut self, vhost: &Name, binding: &Binding) -> Result<(), Refusal> {
+        if let Destination::Queue(queue) = &binding.route.destination
+            && !self.queues.contains_key(queue)
+        {
+            return Err(Refusal::NoQueue);
+        }
+        self.vhost_mut(vhost)?.bind(binding)
     }
 }

@@ -1,0 +1,130 @@
+//! The entries of the Raft log. They are stored, so a variant's name and fields are part of the data format.
+
+use std::collections::BTreeSet;
+
+use leveret_proto::{NodeId, QueueId};
+use serde::{Deserialize, Serialize};
+
+use super::{Binding, ExchangeSpec, Name, Permissions, Policy, QueueSpec, User};
+use crate::placement::Step;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Command {
+    /// Makes the first user and vhost. Has no effect the second time.
+    Found {
+        user: Name,
+        password_hash: String,
+        vhost: Name,
+    },
+    /// A name that another id has means that the node's data was wiped: it replaces that member.
+    NodeUp {
+        node: NodeId,
+        name: Name,
+        boot: u64,
+    },
+    NodeDown {
+        node: NodeId,
+        boot: u64,
+    },
+    /// The node is about to stop, and hands over the queues that it leads.
+    Drain {
+        node: NodeId,
+        boot: u64,
+    },
+    /// Deletes the transient and exclusive queues that are down with this node.
+    DropOrphans {
+        node: NodeId,
+    },
+    AddVhost {
+        name: Name,
+    },
+    DeleteVhost {
+        name: Name,
+    },
+    /// An existing user keeps their permissions.
+    PutUser {
+        name: Name,
+        user: User,
+        replace: bool,
+    },
+    DeleteUser {
+        name: Name,
+    },
+    SetPermissions {
+        vhost: Name,
+        user: Name,
+        permissions: Option<Permissions>,
+    },
+    SetPolicy {
+        vhost: Name,
+        name: Name,
+        policy: Option<Policy>,
+    },
+    /// Has no effect if the name is taken. The caller then compares what is there with what it wanted.
+    DeclareExchange {
+        vhost: Name,
+        name: Name,
+        spec: ExchangeSpec,
+    },
+    DeleteExchange {
+        vhost: Name,
+        name: Name,
+        if_unused: bool,
+    },
+    /// Like `DeclareExchange`, except that it replaces a transient or exclusive queue whose node is down.
+    DeclareQueue {
+        vhost: Name,
+        name: Name,
+        spec: QueueSpec,
+        declared_on: NodeId,
+    },
+    DeleteQueues {
+        queues: Vec<QueueId>,
+    },
+    Bind {
+        vhost: Name,
+        binding: Binding,
+    },
+    Unbind {
+        vhost: Name,
+        binding: Binding,
+    },
+    /// Each step counts only if its queue's placement still has that version.
+    Place {
+        steps: Vec<(QueueId, u64, Step)>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    #[error("the change was based on an outdated state")]
+    Stale,
+    #[error("virtual host '{0}' does not exist")]
+    NoVhost(Name),
+    #[error("user '{0}' does not exist")]
+    NoUser(Name),
+    #[error("user '{0}' already exists")]
+    UserExists(Name),
+    #[error("policy '{0}' does not exist")]
+    NoPolicy(Name),
+    #[error("exchange '{0}' does not exist")]
+    NoExchange(Name),
+    #[error("exchange '{0}' has bindings")]
+    ExchangeInUse(Name),
+    #[error("the queue does not exist")]
+    NoQueue,
+}
+
+/// What a series of commands touched.
+#[derive(Clone, Debug, Default)]
+pub struct Changes {
+    pub everything: bool,
+    pub members: bool,
+    pub queues: BTreeSet<QueueId>,
+}
+
+impl Changes {
+    pub fn everything() -> Self {
+        Self { everything: true, members: true, queues: BTreeSet::new() }
+    }
+}

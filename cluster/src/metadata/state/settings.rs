@@ -1,0 +1,262 @@
+//! The table of queue arguments and policy keys, and the settings that the two give together.
+
+use leveret_proto::amqp::{Table, Value};
+use serde::{Deserialize, Serialize};
+
+use super::{Name, QueueSpec};
+use crate::placement::{Copies, Locator, Mirroring};
+
+pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
+/// Ten years, as in RabbitMQ.
+pub const MAX_TTL_MS: i64 = 315_360_000_000;
+const QUORUM_COPIES: u64 = 3;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QueueSettings {
+    pub mirroring: Mirroring,
+    pub quorum: bool,
+    pub max_priority: u8,
+    pub expires_ms: Option<u64>,
+    pub message_ttl_ms: Option<u64>,
+    pub max_length: Option<u64>,
+    pub max_bytes: Option<u64>,
+    pub overflow: Overflow,
+    pub dead_letter_exchange: Option<Name>,
+    pub dead_letter_routing_key: Option<Name>,
+    pub delivery_limit: Option<u64>,
+    pub single_active_consumer: bool,
+    pub consumer_timeout_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Overflow {
+    DropHead,
+    RejectPublish,
+    RejectPublishDlx,
+}
+
+enum Shape {
+    Number(i64, i64),
+    /// A name, which must fit an AMQP short string.
+    Text,
+    Flag,
+    /// The words allowed, and RabbitMQ's name for any other.
+    Word(&'static [&'static str], &'static str),
+    /// Depends on `ha-mode`.
+    MirrorParameters,
+}
+
+#[derive(PartialEq)]
+enum Scope {
+    /// A policy key, and with `x-` before it a queue argument.
+    Both,
+    Policy,
+    Argument,
+}
+
+const COUNT: Shape = Shape::Number(0, i64::MAX);
+const POSITIVE: Shape = Shape::Number(1, i64::MAX);
+const PROMOTION: Shape = Shape::Word(&["when-synced", "always"], "");
+const LOCATOR: Shape = Shape::Word(
+    &["client-local", "balanced", "random", "min-masters", "least-leaders"],
+    "invalid_queue_locator_arg",
+);
+
+const KEYS: &[(&str, Scope, Shape)] = &[
+    ("expires", Scope::Both, Shape::Number(1, MAX_TTL_MS)),
+    ("message-ttl", Scope::Both, Shape::Number(0, MAX_TTL_MS)),
+    ("dead-letter-exchange", Scope::Both, Shape::Text),
+    ("dead-letter-routing-key", Scope::Both, Shape::Text),
+    (
+        "dead-letter-strategy",
+        Scope::Both,
+        Shape::Word(&["at-most-once", "at-least-once"], "invalid_dlx_strategy"),
+    ),
+    ("max-length", Scope::Both, COUNT),
+    ("max-length-bytes", Scope::Both, COUNT),
+    ("max-in-memory-length", Scope::Both, COUNT),
+    ("max-in-memory-bytes", Scope::Both, COUNT),
+    ("max-priority", Scope::Argument, Shape::Number(0, 255)),
+    (
+        "overflow",
+        Scope::Both,
+        Shape::Word(&["drop-head", "reject-publish", "reject-publish-dlx"], "invalid_overflow"),
+    ),
+    ("queue-mode", Scope::Both, Shape::Word(&["default", "lazy"], "invalid_queue_mode")),
+    ("queue-version", Scope::Both, Shape::Number(1, 2)),
+    ("single-active-consumer", Scope::Argument, Shape::Flag),
+    ("queue-type", Scope::Argument, Shape::Word(&["classic", "quorum", "stream"], "invalid_queue_type")),
+    ("quorum-initial-group-size", Scope::Argument, POSITIVE),
+    ("target-group-size", Scope::Policy, POSITIVE),
+    ("delivery-limit", Scope::Both, COUNT),
+    ("consumer-timeout", Scope::Both, COUNT),
+    ("queue-leader-locator", Scope::Both, LOCATOR),
+    ("queue-master-locator", Scope::Both, LOCATOR),
+    (ALTERNATE_EXCHANGE, Scope::Policy, Shape::Text),
+    ("ha-mode", Scope::Policy, Shape::Word(&["all", "exactly", "nodes"], "")),
+    ("ha-params", Scope::Policy, Shape::MirrorParameters),
+    ("ha-sync-mode", Scope::Policy, Shape::Word(&["automatic", "manual"], "")),
+    ("ha-sync-batch-size", Scope::Policy, POSITIVE),
+    ("ha-promote-on-failure", Scope::Policy, PROMOTION),
+    ("ha-promote-on-shutdown", Scope::Policy, PROMOTION),
+];
+
+impl Shape {
+    /// What is wrong with the value, in the words that RabbitMQ's clients are used to.
+    fn fault(&self, value: &Value) -> Option<String> {
+        let wrong_type = || Some(format!("{{unacceptable_type,{}}}", value.type_name()));
+        match *self {
+            Self::Number(min, max) => match value.as_i64() {
+                None => wrong_type(),
+                Some(0) if min > 0 => Some("{value_zero,0}".into()),
+                Some(number) if number < min => Some(format!("{{value_negative,{number}}}")),
+                Some(number) if number > max && max == MAX_TTL_MS => {
+                    Some(format!("{{value_too_large,{number}}}"))
+                }
+                Some(number) if number > max => Some(format!("{{max_value_exceeded,{number}}}")),
+                Some(_) => None,
+            },
+            Self::Text => value.as_str().filter(|text| text.len() <= 255).map_or_else(wrong_type, |_| None),
+            Self::Flag => value.as_bool().map_or_else(wrong_type, |_| None),
+            Self::Word(words, other) => {
+                value.as_str().map_or_else(wrong_type, |word| (!words.contains(&word)).then(|| other.into()))
+            }
+            Self::MirrorParameters => None,
+        }
+    }
+
+    fn expectation(&self) -> String {
+        match self {
+            Self::Number(min, i64::MAX) => format!("a whole number of {min} or more"),
+            Self::Number(min, max) => format!("a whole number from {min} to {max}"),
+            Self::Text => "a string of at most 255 bytes".into(),
+            Self::Flag => "true or false".into(),
+            Self::Word(words, _) => format!("one of {}", words.join(", ")),
+            Self::MirrorParameters => "a number or a list of nodes".into(),
+        }
+    }
+}
+
+fn arguments() -> impl Iterator<Item = (String, &'static Shape)> {
+    KEYS.iter()
+        .filter(|(_, scope, _)| *scope != Scope::Policy)
+        .map(|(key, _, shape)| (format!("x-{key}"), shape))
+}
+
+/// The arguments that mean something. A redeclare compares only these.
+pub fn argument_names() -> impl Iterator<Item = String> {
+    arguments().map(|(name, _)| name)
+}
+
+/// The first argument that is refused, and why.
+pub fn check_arguments(table: &Table) -> Result<(), (String, String)> {
+    if let Some(fault) =
+        arguments().find_map(|(name, shape)| shape.fault(table.get(&name)?).map(|why| (name, why)))
+    {
+        return Err(fault);
+    }
+    if table.get("x-dead-letter-routing-key").is_some() && table.get("x-dead-letter-exchange").is_none() {
+        return Err(("x-dead-letter-routing-key".into(), "routing_key_but_no_dlx_defined".into()));
+    }
+    if table.get("x-queue-type").and_then(Value::as_str) == Some("stream") {
+        return Err(("x-queue-type".into(), "Leveret does not have streams".into()));
+    }
+    Ok(())
+}
+
+/// Returns the copies that the definition asks for, if it is about mirroring.
+pub fn check_policy(definition: &Table) -> Result<Option<Copies>, String> {
+    if definition.is_empty() {
+        return Err("no policy provided".into());
+    }
+    for (key, value) in definition.iter() {
+        let key = String::from_utf8_lossy(key);
+        let Some((_, _, shape)) =
+            KEYS.iter().find(|(known, scope, _)| *known == key && *scope != Scope::Argument)
+        else {
+            return Err(format!("'{key}' is not a recognised policy setting"));
+        };
+        if shape.fault(value).is_some() {
+            return Err(format!("{key} must be {}, but is {}", shape.expectation(), value.to_json()));
+        }
+        if key.starts_with("ha-") && definition.get("ha-mode").is_none() {
+            return Err(format!("ha-mode must be specified to specify {key}"));
+        }
+    }
+    copies_of(definition)
+}
+
+fn copies_of(definition: &Table) -> Result<Option<Copies>, String> {
+    let parameters = definition.get("ha-params");
+    let copies = match definition.get("ha-mode").and_then(Value::as_str) {
+        None => return Ok(None),
+        Some("all") => {
+            parameters.is_none().then_some(Copies::All).ok_or("ha-mode=\"all\" does not take parameters")
+        }
+        Some("exactly") => (parameters.and_then(Value::as_i64).filter(|count| *count > 0))
+            .map(|count| Copies::Exactly(count as usize))
+            .ok_or("ha-mode=\"exactly\" takes a positive integer in ha-params"),
+        Some(_) => (parameters.and_then(Value::as_array).filter(|names| !names.is_empty()))
+            .and_then(|names| names.iter().map(|name| name.as_str().map(Name::from)).collect())
+            .map(Copies::Nodes)
+            .ok_or("ha-mode=\"nodes\" takes a list of node names in ha-params"),
+    };
+    Ok(Some(copies?))
+}
+
+pub fn is_quorum(arguments: &Table) -> bool {
+    arguments.get("x-queue-type").and_then(Value::as_str) == Some("quorum")
+}
+
+impl QueueSettings {
+    /// Of two numbers the lower counts. Otherwise the argument beats the policy.
+    pub fn resolve(spec: &QueueSpec, policy: &Table) -> Self {
+        let values = |key: &str| {
+            let scope = KEYS.iter().find(|(known, ..)| *known == key).map(|(_, scope, _)| scope);
+            let argument = spec.arguments.get(format!("x-{key}")).filter(|_| scope != Some(&Scope::Policy));
+            [argument, policy.get(key)].into_iter().flatten()
+        };
+        let number = |key| values(key).filter_map(Value::as_i64).min().map(|number| number as u64);
+        let text = |key| values(key).find_map(Value::as_str);
+        let quorum = is_quorum(&spec.arguments);
+        let copies = match copies_of(policy) {
+            _ if spec.owner.is_some() => Copies::Exactly(1),
+            Ok(Some(copies)) => copies,
+            _ if quorum => {
+                let size = number("target-group-size").or(number("quorum-initial-group-size"));
+                Copies::Exactly(size.unwrap_or(QUORUM_COPIES) as usize)
+            }
+            _ => Copies::Exactly(1),
+        };
+        Self {
+            mirroring: Mirroring {
+                copies,
+                locator: match text("queue-leader-locator").or(text("queue-master-locator")) {
+                    None | Some("client-local") => Locator::ClientLocal,
+                    Some("random") => Locator::Random,
+                    Some(_) => Locator::Balanced,
+                },
+                sync_automatically: text("ha-sync-mode") != Some("manual"),
+                force_on_failure: text("ha-promote-on-failure") == Some("always"),
+                force_on_shutdown: text("ha-promote-on-shutdown") == Some("always"),
+            },
+            quorum,
+            max_priority: number("max-priority").unwrap_or(0) as u8,
+            expires_ms: number("expires"),
+            message_ttl_ms: number("message-ttl"),
+            max_length: number("max-length"),
+            max_bytes: number("max-length-bytes"),
+            overflow: match text("overflow") {
+                Some("reject-publish") => Overflow::RejectPublish,
+                Some("reject-publish-dlx") => Overflow::RejectPublishDlx,
+                _ => Overflow::DropHead,
+            },
+            dead_letter_exchange: text("dead-letter-exchange").map(Name::from),
+            dead_letter_routing_key: text("dead-letter-routing-key").map(Name::from),
+            delivery_limit: number("delivery-limit"),
+            single_active_consumer: values("single-active-consumer")
+                .any(|value| value.as_bool() == Some(true)),
+            consumer_timeout_ms: number("consumer-timeout"),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! A vhost's exchanges and bindings.
+
+use imbl::{OrdMap, OrdSet};
+use leveret_proto::{QueueId, amqp::Table};
+use serde::{Deserialize, Serialize};
+
+use super::{Name, Policy, Refusal};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Vhost {
+    pub exchanges: OrdMap<Name, Exchange>,
+    pub queues: OrdMap<Name, QueueId>,
+    pub policies: OrdMap<Name, Policy>,
+    /// Every binding again, by destination, so that deleting a queue need not search the exchanges.
+    inbound: OrdSet<(Destination, Option<Binding>)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Exchange {
+    pub spec: ExchangeSpec,
+    /// Takes what no binding matches. From the arguments, or else from a policy.
+    pub alternate: Option<Name>,
+    pub routes: OrdSet<Route>,
+}
+
+/// An exchange as it was declared.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ExchangeSpec {
+    pub kind: ExchangeKind,
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub internal: bool,
+    pub arguments: Table,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ExchangeKind {
+    Direct,
+    Fanout,
+    Topic,
+    Headers,
+}
+
+/// A binding as its source sees it. Routes sort by key, so the set of them also serves as a trie.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Route {
+    pub key: Name,
+    pub destination: Destination,
+    /// Sorted by key.
+    pub arguments: Table,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Destination {
+    Queue(QueueId),
+    Exchange(Name),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Binding {
+    pub source: Name,
+    pub route: Route,
+}
+
+impl ExchangeKind {
+    pub const ALL: [Self; 4] = [Self::Direct, Self::Fanout, Self::Topic, Self::Headers];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Fanout => "fanout",
+            Self::Topic => "topic",
+            Self::Headers => "headers",
+        }
+    }
+}
+
+impl Exchange {
+    /// The routes whose keys sort at or after `key`.
+    pub fn routes_from(&self, key: &str) -> impl Iterator<Item = &Route> + use<'_> {
+        let lowest =
+            Route { key: key.into(), destination: Destination::Queue(QueueId(0)), arguments: Table::new() };
+        self.routes.range(lowest..)
+    }
+}
+
+impl Vhost {
+    pub(super) fn new() -> Self {
+        let mut vhost = Self {
+            exchanges: OrdMap::new(),
+            queues: OrdMap::new(),
+            policies: OrdMap::new(),
+            inbound: OrdSet::new(),
+        };
+        for (name, kind, internal) in [
+            ("", ExchangeKind::Direct, false),
+            ("amq.direct", ExchangeKind::Direct, false),
+            ("amq.fanout", ExchangeKind::Fanout, false),
+            ("amq.topic", ExchangeKind::Topic, false),
+            ("amq.headers", ExchangeKind::Headers, false),
+            ("amq.match", ExchangeKind::Headers, false),
+            ("amq.rabbitmq.trace", ExchangeKind::Topic, true),
+        ] {
+            let spec =
+                ExchangeSpec { kind, durable: true, auto_delete: false, internal, arguments: Table::new() };
+            vhost.declare_exchange(&name.into(), &spec);
+        }
+        vhost
+    }
+
+    pub fn has_binding(&self, binding: &Binding) -> bool {
+        self.exchanges.get(&binding.source).is_some_and(|source| source.routes.contains(&binding.route))
+    }
+
+    pub fn bindings_to(&self, destination: &Destination) -> impl Iterator<Item = &Binding> {
+        let from = self.inbound.range((destination.clone(), None)..);
+        from.take_while(move |(to, _)| to == destination).filter_map(|(_, binding)| binding.as_ref())
+    }
+
+    pub(super) fn declare_exchange(&mut self, name: &Name, spec: &ExchangeSpec) {
+        if !self.exchanges.contains_key(name) {
+            let alternate = self.alternate_for(name, spec);
+            self.exchanges
+                .insert(name.clone(), Exchange { spec: spec.clone(), alternate, routes: OrdSet::new() });
+        }
+    }
+
+    pub(super) fn delete_exchange(&mut self, name: &Name, if_unused: bool) -> Result<(), Refusal> {
+        if if_unused && self.exchanges.get(name).is_some_and(|exchange| !exchange.routes.is_empty()) {
+            return Err(Refusal::ExchangeInUse(name.clone()));
+        }
+        let inbound = self.remove_exchange(name);
+        self.unbind_each(inbound);
+        Ok(())
+    }
+
+    pub(super) fn drop_transient_exchanges(&mut self) {
+        for (name, _) in self.exchanges.clone().iter().filter(|(_, exchange)| !exchange.spec.durable) {
+            let inbound = self.remove_exchange(name);
+            self.unbind_each(inbound);
+        }
+    }
+
+    pub(super) fn bind(&mut self, binding: &Binding) -> Result<(), Refusal> {
+        if let Destination::Exchange(name) = &binding.route.destination
+            && !self.exchanges.contains_key(name)
+        {
+            return Err(Refusal::NoExchange(name.clone()));
+        }
+        let source =
+            self.exchanges.get_mut(&binding.source).ok_or(Refusal::NoExchange(binding.source.clone()))?;
+        source.routes.insert(binding.route.clone());
+        self.inbound.insert(inbound_entry(binding.clone()));
+        Ok(())
+    }
+
+    pub(super) fn unbind(&mut self, binding: &Binding) {
+        self.unbind_each(vec![binding.clone()]);
+    }
+
+    pub(super) fn unbind_all_from(&mut self, destination: &Destination) {
+        self.unbind_each(self.bindings_to(destination).cloned().collect());
+    }
+
+    /// An auto-delete exchange goes with its last binding, which can take the last binding of another.
+    fn unbind_each(&mut self, mut bindings: Vec<Binding>) {
+        while let Some(binding) = bindings.pop() {
+            if let Some(source) = self.exchanges.get_mut(&binding.source)
+                && source.routes.remove(&binding.route).is_some()
+                && source.routes.is_empty()
+                && source.spec.auto_delete
+            {
+                bindings.extend(self.remove_exchange(&binding.source));
+            }
+            self.inbound.remove(&inbound_entry(binding));
+        }
+    }
+
+    /// Returns the bindings that lead to it, for the caller to remove.
+    fn remove_exchange(&mut self, name: &Name) -> Vec<Binding> {
+        for route in self.exchanges.remove(name).into_iter().flat_map(|exchange| exchange.routes) {
+            self.inbound.remove(&inbound_entry(Binding { source: name.clone(), route }));
+        }
+        self.bindings_to(&Destination::Exchange(name.clone())).cloned().collect()
+    }
+}
+
+fn inbound_entry(binding: Binding) -> (Destination, Option<Binding>) {
+    (binding.route.destination.clone(), Some(binding))
+}
