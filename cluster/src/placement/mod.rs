@@ -82,7 +82,7 @@ pub enum Step {
     Readmit(NodeId),
     /// The leader has stopped, and every mirror holds all that it did.
     HandOver,
-    /// This mirror knows of confirmed messages that the leader lacks.
+    /// The leader's disk hangs, or lacks writes that this mirror has.
     YieldTo(NodeId),
 }
 
@@ -208,6 +208,7 @@ impl Placement {
             Step::YieldTo(node) if next.mirror(node).is_some_and(|mirror| mirror.synced) => {
                 let behind = next.leader;
                 next.promote(node);
+                next.shunned.push(behind);
                 next.mirrors
                     .iter_mut()
                     .filter(|mirror| mirror.node == behind)

@@ -1,0 +1,163 @@
+//! The loop around one shard: take all waiting inputs, then carry out their effects in batches.
+
+use std::time::{Duration, SystemTime};
+
+use leveret_proto::{NodeId, queue::Batch};
+use leveret_storage::{Reader, Recovered};
+use prost::Message as _;
+use rustc_hash::FxHashMap;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, sleep, sleep_until},
+};
+use tracing::{debug, error};
+
+use super::{Cluster, journal_thread::Job};
+use crate::{
+    context::{Context, DeadLetters, Effects, Memory, Now, Read},
+    metadata::state::Command,
+    shard::{Input, Shard},
+    transport::LinkSender,
+};
+
+const INPUTS_PER_TURN: usize = 256;
+/// A gRPC message is decoded whole, so the peer can start on the first sooner if it is small.
+const BATCH_BYTES: usize = 256 << 10;
+const STEPS_PER_ENTRY: usize = 1024;
+const IDLE: Duration = Duration::from_secs(3600);
+
+pub enum Message {
+    Input(Input),
+    LinkUp(NodeId, LinkSender),
+    Stop(oneshot::Sender<()>),
+}
+
+pub struct ShardTask {
+    index: usize,
+    cluster: Cluster,
+    reader: Reader,
+    dead_letters: mpsc::UnboundedSender<DeadLetters>,
+    /// A link's sender comes with its `LinkUp`, so nothing meant for an earlier link is sent on it.
+    links: FxHashMap<NodeId, LinkSender>,
+    started: Instant,
+}
+
+impl ShardTask {
+    pub fn new(
+        index: usize,
+        cluster: Cluster,
+        reader: Reader,
+        dead_letters: mpsc::UnboundedSender<DeadLetters>,
+    ) -> Self {
+        Self { index, cluster, reader, dead_letters, links: FxHashMap::default(), started: Instant::now() }
+    }
+
+    pub async fn run(
+        mut self,
+        budget: Memory,
+        recovered: Vec<Recovered>,
+        mut inbox: mpsc::UnboundedReceiver<Message>,
+    ) {
+        let mut shard =
+            Shard::new(Context::new(self.cluster.node, self.cluster.boot, budget, self.now()), recovered);
+        let (mut messages, mut timer) = (Vec::new(), std::pin::pin!(sleep_until(self.started)));
+        loop {
+            tokio::select! {
+                biased;
+                _ = inbox.recv_many(&mut messages, INPUTS_PER_TURN) => {}
+                () = &mut timer => timer.as_mut().reset(Instant::now() + IDLE),
+            }
+            shard.begin_turn(self.now());
+            let mut stop = None;
+            for message in messages.drain(..) {
+                shard.handle(match message {
+                    Message::Input(input) => input,
+                    Message::LinkUp(node, sender) => {
+                        self.links.insert(node, sender);
+                        Input::LinkUp(node)
+                    }
+                    Message::Stop(done) => {
+                        stop = Some(done);
+                        Input::Stop
+                    }
+                });
+            }
+            self.carry_out(shard.finish_turn());
+            if let Some(done) = stop {
+                _ = done.send(());
+            }
+            let deadline = shard.next_deadline().map(|ms| self.started + Duration::from_millis(ms));
+            if let Some(deadline) = deadline.filter(|deadline| *deadline < timer.deadline()) {
+                timer.as_mut().reset(deadline);
+            }
+        }
+    }
+
+    fn now(&self) -> Now {
+        let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Now { ms: self.started.elapsed().as_millis() as u64, unix_ms: unix.as_millis() as u64 }
+    }
+
+    fn carry_out(&self, effects: Effects) {
+        let Effects { frames, records, sync, reads, events, dead_letters, steps, deletions } = effects;
+        if !records.is_empty() || sync.is_some() {
+            self.cluster.journal.submit(Job::Write { shard: self.index, records, sync });
+        }
+        for (port, events) in grouped(events) {
+            self.cluster.switchboard.announce(port, events);
+        }
+        for (node, mut frames) in grouped(frames) {
+            let Some(link) = self.links.get(&node) else { continue };
+            while !frames.is_empty() {
+                let mut bytes = 0;
+                let full = frames.iter().position(|frame| {
+                    bytes += frame.encoded_len();
+                    bytes >= BATCH_BYTES
+                });
+                let rest = frames.split_off(full.map_or(frames.len(), |last| last + 1));
+                link.send(Batch { frames: std::mem::replace(&mut frames, rest), direct_replies: Vec::new() });
+            }
+        }
+        reads.into_iter().for_each(|read| self.read(read));
+        dead_letters.into_iter().for_each(|letters| drop(self.dead_letters.send(letters)));
+        steps
+            .chunks(STEPS_PER_ENTRY)
+            .for_each(|steps| self.propose(Command::Place { steps: steps.to_vec() }));
+        deletions
+            .chunks(STEPS_PER_ENTRY)
+            .for_each(|queues| self.propose(Command::DeleteQueues { queues: queues.to_vec() }));
+    }
+
+    /// The shard asks again if nothing comes of it.
+    fn propose(&self, command: Command) {
+        let metadata = self.cluster.metadata.clone();
+        self.cluster.tasks.spawn(async move {
+            if let Err(error) = metadata.propose(command).await {
+                debug!(%error, "a change to a queue was not committed");
+            }
+        });
+    }
+
+    fn read(&self, read: Read) {
+        let (index, reader, switchboard) =
+            (self.index, self.reader.clone(), self.cluster.switchboard.clone());
+        self.cluster.tasks.spawn(async move {
+            loop {
+                let (reader, Read { queue, ids, max_bytes, .. }) = (reader.clone(), read.clone());
+                match tokio::task::spawn_blocking(move || reader.read(queue, &ids, max_bytes)).await {
+                    Ok(Ok(loaded)) => return switchboard.tell(index, Input::Loaded(read, loaded)),
+                    Ok(Err(error)) => error!(%error, "cannot read the journal: trying again"),
+                    Err(_) => return,
+                }
+                sleep(Duration::from_secs(1)).await;
+            }
+        });
+    }
+}
+
+/// Keeps the order within each key.
+fn grouped<K: Copy + Eq + std::hash::Hash, V>(items: Vec<(K, V)>) -> FxHashMap<K, Vec<V>> {
+    let mut groups = FxHashMap::<K, Vec<V>>::default();
+    items.into_iter().for_each(|(key, item)| groups.entry(key).or_default().push(item));
+    groups
+}

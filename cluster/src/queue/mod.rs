@@ -1,0 +1,398 @@
+//! A queue as its leader runs it: order, consumers, expiry and limits. Pure.
+
+mod consumers;
+mod dispatch;
+mod publish;
+mod sessions;
+mod settle;
+
+use std::{collections::VecDeque, sync::Arc};
+
+use leveret_proto::{
+    ConsumerId, Epoch, IdRange, IdSet, MessageId, NodeId,
+    queue::{
+        Close, Counts, Fill, Objection, Reply, Request, Seal, Subscribe, ToClient, Weight, change,
+        frame::Body, from_client, from_mirror, reply::Answer, request, to_client,
+    },
+};
+use leveret_storage::Loaded;
+use tracing::{error, info};
+
+pub use self::consumers::DELIVERY_WINDOW_BYTES;
+use self::{consumers::Consumers, sessions::Sessions};
+use crate::{
+    context::{Context, Read},
+    metadata::state::{Queue, State},
+    replication::{Contents, Replicator},
+};
+
+/// A queue that has delivered nothing for this long gives up its cache.
+const COLD_AFTER_MS: u64 = 2000;
+/// Consumers that vanished with a node or a link may still come back.
+const ABANDONED_AFTER_MS: u64 = 10_000;
+const DELETE_AGAIN_MS: u64 = 1000;
+
+pub struct Leader {
+    queue: Arc<Queue>,
+    copies: Replicator,
+    phase: Phase,
+    sessions: Sessions,
+    consumers: Consumers,
+    ready: IdSet,
+    /// Ready or held messages that may have been delivered before.
+    delivered: IdSet,
+    /// Not ready until the change at this index is committed.
+    staged: VecDeque<Staged>,
+    /// The next index of each priority in use.
+    next_ids: Vec<(u8, u64)>,
+    /// Publishes first sent in an epoch before this one may have been delivered by an earlier leader.
+    exact_from: Epoch,
+    /// Requests that came while the queue could not act.
+    postponed: VecDeque<(Caller, request::Kind)>,
+    /// Each is sent once the change at its index is committed.
+    replies: VecDeque<(u64, Caller, Answer)>,
+    /// Each waits for the staged messages up to its index.
+    questions: VecDeque<(u64, Caller, Question)>,
+    /// Doomed messages that have not been handed to dead-lettering yet, oldest first.
+    unburied: VecDeque<IdRange>,
+    burying_bytes: usize,
+    reading: bool,
+    /// The message last seen at the head, the queue's time to live then, and when that message expires.
+    head_expiry: Option<(MessageId, Option<u64>, Option<u64>)>,
+    cold_at_ms: Option<u64>,
+    used_ms: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// Waiting to hear that no mirror has newer data.
+    Proving,
+    Serving,
+    /// Stopped for good in this epoch. Clients will resend to the next leader.
+    Sealed,
+    Deleting {
+        propose_at_ms: u64,
+    },
+}
+
+struct Staged {
+    index: u64,
+    ids: IdRange,
+    bytes: u64,
+    queued_at_ms: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Caller {
+    node: NodeId,
+    stream: u64,
+    sequence: u64,
+}
+
+/// Requests whose answer depends on what is ready.
+#[derive(Clone, Copy)]
+enum Question {
+    Get(ConsumerId),
+    Inspect,
+    Purge,
+    Close(Close),
+}
+
+impl Leader {
+    pub fn new(contents: Contents, queue: Arc<Queue>, state: &State, context: &mut Context) -> Self {
+        let epoch = queue.placement.epoch;
+        let copies = Replicator::new(contents, &queue, context);
+        let ledger = &copies.contents.ledger;
+        let ready = copies.held().without(&ledger.doomed);
+        let seal = ledger.seal.as_ref().filter(|seal| seal.epoch.0 + 1 == epoch.0);
+        Self {
+            phase: Phase::Proving,
+            sessions: Sessions::new(&queue, state, context),
+            consumers: Consumers::new(queue.settings.single_active_consumer),
+            delivered: seal.map_or_else(|| ready.clone(), |seal| ready.among(&seal.delivered)),
+            exact_from: seal.map_or(epoch, |seal| seal.epoch),
+            unburied: ledger.doomed.ranges().collect(),
+            ready,
+            staged: VecDeque::new(),
+            next_ids: Vec::new(),
+            postponed: VecDeque::new(),
+            replies: VecDeque::new(),
+            questions: VecDeque::new(),
+            burying_bytes: 0,
+            reading: false,
+            head_expiry: None,
+            cold_at_ms: None,
+            used_ms: context.now.ms,
+            copies,
+            queue,
+        }
+    }
+
+    pub fn into_contents(self) -> Contents {
+        self.copies.into_contents()
+    }
+
+    /// The settings or the placement have changed, within this epoch.
+    pub fn update(&mut self, queue: Arc<Queue>, context: &mut Context) {
+        if queue.settings.expires_ms != self.queue.settings.expires_ms {
+            self.used_ms = context.now.ms;
+        }
+        self.copies.placed(&queue, context);
+        self.queue = queue;
+    }
+
+    pub fn members_changed(&mut self, state: &State, context: &mut Context) {
+        for node in self.sessions.of_dead_nodes(state) {
+            self.end_session(node, context);
+        }
+    }
+
+    pub fn link_changed(&mut self, node: NodeId, context: &Context) {
+        self.copies.link_changed(node);
+        self.sessions.link_changed(node, context);
+    }
+
+    pub fn handle_mirror(&mut self, from: (NodeId, u64), message: from_mirror::Kind, context: &mut Context) {
+        for run in self.copies.handle(&self.queue, from, message, context) {
+            if matches!(self.phase, Phase::Serving) {
+                self.store_again(run, context);
+            }
+        }
+    }
+
+    pub fn handle_client(
+        &mut self,
+        (node, stream): (NodeId, u64),
+        message: from_client::Kind,
+        context: &mut Context,
+    ) {
+        match message {
+            from_client::Kind::Attach(attach) => self.attach(node, stream, attach, context),
+            _ if self.sessions.stream(node) != Some(stream) => self.detach(node, stream, context),
+            from_client::Kind::Steer(steer) => self.consumers.steer(node, &steer),
+            from_client::Kind::Request(Request { sequence, kind: Some(kind) }) => {
+                self.request(Caller { node, stream, sequence }, kind, context);
+            }
+            from_client::Kind::Request(_) => {}
+        }
+    }
+
+    fn request(&mut self, caller: Caller, kind: request::Kind, context: &mut Context) {
+        match self.phase {
+            Phase::Proving => return self.postponed.push_back((caller, kind)),
+            Phase::Sealed | Phase::Deleting { .. } => return,
+            Phase::Serving => {}
+        }
+        let question = match kind {
+            request::Kind::Publish(publish) => return self.publish(caller, publish, context),
+            request::Kind::Settle(settle) => return self.settle(caller, &settle, context),
+            request::Kind::Subscribe(subscribe) => return self.subscribe(caller, subscribe, context),
+            request::Kind::Cancel(consumer) => return self.cancel(caller, consumer, false, context),
+            request::Kind::Release(consumer) => return self.cancel(caller, consumer, true, context),
+            request::Kind::Get(consumer) => {
+                self.used_ms = context.now.ms;
+                Question::Get(consumer)
+            }
+            request::Kind::Inspect(inspect) => {
+                if inspect.renew {
+                    self.used_ms = context.now.ms;
+                }
+                Question::Inspect
+            }
+            request::Kind::Purge(_) => Question::Purge,
+            request::Kind::Close(close) => Question::Close(close),
+        };
+        self.questions.push_back((self.staged.back().map_or(0, |staged| staged.index), caller, question));
+    }
+
+    fn subscribe(
+        &mut self,
+        caller: Caller,
+        Subscribe { consumer, subscription }: Subscribe,
+        context: &mut Context,
+    ) {
+        if !self.consumers.admits(&subscription) {
+            return self.reply(caller, Answer::Objection(Objection::ExclusiveUse.into()), context);
+        }
+        self.consumers.subscribe((caller.node, consumer), subscription);
+        let summary = &mut self.copies.contents.ledger.summary;
+        if self.queue.spec.auto_delete && !std::mem::replace(&mut summary.had_consumer, true) {
+            self.record(None, false, context);
+        }
+        self.reply(caller, Answer::Done(0), context);
+    }
+
+    fn cancel(&mut self, caller: Caller, consumer: ConsumerId, release: bool, context: &mut Context) {
+        let key = (caller.node, consumer);
+        let was_subscribed = self.consumers.cancel(key);
+        if release {
+            let held = self.consumers.remove(key);
+            self.requeue(&held.ids, held.weight, context);
+        }
+        self.reply(caller, Answer::Done(0), context);
+        if was_subscribed {
+            self.used_ms = context.now.ms;
+            if self.queue.spec.auto_delete && self.consumers.count() == 0 && self.sessions.are_complete() {
+                self.phase = Phase::Deleting { propose_at_ms: 0 };
+            }
+        }
+    }
+
+    fn close(&mut self, close: Close, context: &Context) -> Answer {
+        if close.if_empty && self.ready_count() > 0 {
+            Answer::Objection(Objection::NotEmpty.into())
+        } else if close.if_unused && self.consumers.count() > 0 {
+            Answer::Objection(Objection::InUse.into())
+        } else {
+            // The caller deletes it. This is for when the caller dies first.
+            self.phase = Phase::Deleting { propose_at_ms: context.now.ms + DELETE_AGAIN_MS };
+            Answer::Done(self.ready_count())
+        }
+    }
+
+    /// Stops for good, and tells the next leader exactly which messages have been delivered.
+    pub fn seal(&mut self, context: &mut Context) {
+        if self.phase == Phase::Serving {
+            self.phase = Phase::Sealed;
+            let seal = Seal { epoch: self.queue.placement.epoch, delivered: self.delivered.clone() };
+            self.record(Some(change::Kind::Seal(seal)), false, context);
+        }
+    }
+
+    pub fn loaded(&mut self, read: &Read, loaded: Loaded, context: &mut Context) {
+        let damaged = self.copies.contents.mark_damaged(&loaded);
+        if !damaged.is_empty() {
+            let (vhost, queue, messages) = (&*self.queue.vhost, &*self.queue.name, damaged.len());
+            error!(
+                vhost,
+                queue, messages, "messages cannot be read from disk: only a mirror can supply them"
+            );
+            self.ready.remove_all(&damaged);
+        }
+        match read.asker {
+            Some(asker) => {
+                self.copies.send_fill(
+                    &self.queue,
+                    asker,
+                    Fill { runs: loaded.runs, absent: loaded.absent },
+                    context,
+                );
+            }
+            None => self.head_loaded(&loaded, context),
+        }
+    }
+
+    /// Does all that can be done now. Returns when to call again if nothing happens before.
+    pub fn advance(&mut self, context: &mut Context) -> Option<u64> {
+        self.copies.advance(&self.queue, context);
+        if self.phase == Phase::Proving && self.copies.is_proven() {
+            self.phase = Phase::Serving;
+            for (caller, kind) in std::mem::take(&mut self.postponed) {
+                if self.sessions.stream(caller.node) == Some(caller.stream) {
+                    self.request(caller, kind, context);
+                }
+            }
+        }
+        for node in self.sessions.expire(context) {
+            self.end_session(node, context);
+        }
+        if self.phase == Phase::Serving {
+            self.serve(context);
+        }
+        if self.queue.placement.successor.is_some() {
+            self.seal(context);
+        }
+        self.copies.advance(&self.queue, context);
+        while let Some((_, caller, answer)) =
+            self.replies.pop_front_if(|(index, ..)| *index <= self.copies.committed)
+        {
+            self.reply(caller, answer, context);
+        }
+        if self.phase == Phase::Serving
+            && self.staged.front().is_some_and(|staged| staged.index <= self.copies.committed)
+        {
+            context.woken.push(self.queue.id);
+        }
+        if self.cold_at_ms.take_if(|at| *at <= context.now.ms).is_some() {
+            self.copies.contents.shrink(context);
+        }
+        let handing_over = self.phase == Phase::Sealed && !context.stopping;
+        let head_expiry = self.head_expiry.filter(|_| self.phase == Phase::Serving).and_then(|(.., at)| at);
+        let deadlines = [
+            self.copies.propose(&self.queue, handing_over, context),
+            self.delete_when_due(context),
+            self.sessions.next_deadline(),
+            head_expiry.map(|at| context.now.ms + at.saturating_sub(context.now.unix_ms)),
+            self.cold_at_ms,
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
+    fn delete_when_due(&mut self, context: &mut Context) -> Option<u64> {
+        let (now, queue) = (context.now.ms, &self.queue);
+        if self.phase == Phase::Serving && self.consumers.count() == 0 && self.sessions.are_complete() {
+            let abandoned = self.copies.contents.ledger.summary.had_consumer.then_some(ABANDONED_AFTER_MS);
+            let due_ms = self.used_ms + queue.settings.expires_ms.into_iter().chain(abandoned).min()?;
+            if due_ms > now {
+                return Some(due_ms);
+            }
+            let (vhost, name, messages) = (&*queue.vhost, &*queue.name, self.ready.len());
+            info!(
+                vhost,
+                queue = name,
+                messages,
+                unused_ms = now - self.used_ms,
+                "deleting the queue, which is unused"
+            );
+            self.phase = Phase::Deleting { propose_at_ms: now };
+        }
+        let Phase::Deleting { propose_at_ms } = &mut self.phase else { return None };
+        if *propose_at_ms <= now {
+            context.out.deletions.push(queue.id);
+            *propose_at_ms = now + DELETE_AGAIN_MS;
+        }
+        Some(*propose_at_ms)
+    }
+
+    fn ready_count(&self) -> u64 {
+        self.ready.len() + self.staged.iter().map(|staged| staged.ids.count).sum::<u64>()
+    }
+
+    fn ready_weight(&self) -> Weight {
+        let mut weight = self.copies.contents.ledger.summary.weight;
+        weight -= self.consumers.held_weight();
+        weight
+    }
+
+    fn counts(&self) -> Counts {
+        Counts {
+            ready: self.ready.len(),
+            unacked: self.consumers.held_count(),
+            consumers: self.consumers.count(),
+            bytes: self.copies.contents.ledger.summary.weight.total(),
+        }
+    }
+
+    fn record(&mut self, kind: Option<change::Kind>, durable: bool, context: &mut Context) -> u64 {
+        self.copies.record(&self.queue, kind, durable, false, context)
+    }
+
+    fn reply(&self, caller: Caller, answer: Answer, context: &mut Context) {
+        let reply = Reply { sequence: caller.sequence, answer: Some(answer) };
+        self.send_on(caller.node, caller.stream, to_client::Kind::Reply(reply), context);
+    }
+
+    fn reply_when_committed(&mut self, caller: Caller, answer: Answer) {
+        self.replies.push_back((self.copies.index(), caller, answer));
+    }
+
+    fn send(&self, node: NodeId, kind: to_client::Kind, context: &mut Context) {
+        if let Some(stream) = self.sessions.stream(node) {
+            self.send_on(node, stream, kind, context);
+        }
+    }
+
+    fn send_on(&self, node: NodeId, stream: u64, kind: to_client::Kind, context: &mut Context) {
+        context.send(node, &self.queue, stream, Body::ToClient(ToClient { kind: Some(kind) }));
+    }
+}

@@ -1,0 +1,110 @@
+//! Takes messages into the queue: once each, and within its limits.
+
+use leveret_proto::{
+    IdRange, IdSet, MessageId,
+    queue::{DeathReason, Origin, Publish, Run, Store, change, reply::Answer},
+};
+
+use super::{COLD_AFTER_MS, Caller, Leader, Staged};
+use crate::{context::Context, metadata::state::Overflow};
+
+/// Messages further than this from the head are left to be read from disk.
+const NEAR_HEAD_BYTES: u64 = 8 << 20;
+
+impl Leader {
+    pub(super) fn publish(&mut self, caller: Caller, publish: Publish, context: &mut Context) {
+        let boot = self.sessions.boot(caller.node).unwrap_or_default();
+        let origin = Origin { node: caller.node, boot, sequence: caller.sequence, floor: publish.floor };
+        let (count, persistent) =
+            (u64::from(publish.count), publish.persistent && self.queue.outlives_restart());
+        let run = |ids| Run { ids, queued_at_ms: context.now.unix_ms, persistent, data: publish.data };
+        if let Some(accepted) = self.copies.contents.ledger.outcome(&origin) {
+            // The mirrors may have changed since, so a repeat waits for the same copies as a new write.
+            let run = run(IdRange { count, ..accepted });
+            let live = self.copies.contents.ledger.live.among(&accepted.into());
+            live.ranges().for_each(|ids| self.store_again(run.slice(ids), context));
+            if live.is_empty() {
+                self.record(None, persistent, context);
+            }
+            return self.reply_when_committed(caller, Answer::Done(accepted.count));
+        }
+        let mut rejected = run(self.new_ids(publish.priority, count));
+        let accepted = rejected.split_to(self.room_for(&rejected));
+        let Run { ids, queued_at_ms, .. } = accepted;
+        let weight = accepted.weight();
+        self.copies.contents.ledger.summary.weight += weight;
+        let index = self.store(accepted, Some(origin), context);
+        if publish.first_epoch < self.exact_from {
+            self.delivered.insert(ids);
+        }
+        // If this leader died now, that node would resend, and a consumer would get the messages twice.
+        if caller.node != context.node && self.copies.is_mirrored() && !ids.is_empty() {
+            self.staged.push_back(Staged { index, ids, bytes: weight.total(), queued_at_ms });
+        } else {
+            self.ready.insert(ids);
+        }
+        self.reply_when_committed(caller, Answer::Done(ids.count));
+        if !rejected.ids.is_empty() && self.queue.settings.overflow == Overflow::RejectPublishDlx {
+            let (doomed, weight) = (IdSet::from(rejected.ids), rejected.weight());
+            self.copies.contents.ledger.summary.weight += weight;
+            self.store(rejected, None, context);
+            self.discard(doomed, weight, Some(DeathReason::Maxlen), false, context);
+        }
+    }
+
+    /// Stores live messages once more, for the copies that lack them, this one included.
+    pub(super) fn store_again(&mut self, run: Run, context: &mut Context) {
+        let contents = &self.copies.contents;
+        let found = contents.missing.among(&run.ids.into());
+        self.unburied.extend(contents.ledger.doomed.among(&found).ranges());
+        let mut found = found.without(&contents.ledger.doomed).without(&self.consumers.held_among(run.ids));
+        self.staged.iter().for_each(|staged| _ = found.remove(staged.ids));
+        self.ready.insert_all(&found);
+        self.delivered.insert_all(&found);
+        self.store(run, None, context);
+    }
+
+    fn store(&mut self, run: Run, origin: Option<Origin>, context: &mut Context) -> u64 {
+        let near_head = self.ready_weight().total() <= NEAR_HEAD_BYTES + run.data.len() as u64;
+        self.cold_at_ms.get_or_insert(context.now.ms + COLD_AFTER_MS);
+        let durable = run.persistent;
+        self.copies.record(
+            &self.queue,
+            Some(change::Kind::Store(Store { run, origin })),
+            durable,
+            near_head,
+            context,
+        )
+    }
+
+    fn new_ids(&mut self, priority: u32, count: u64) -> IdRange {
+        let priority = priority.min(self.queue.settings.max_priority.into()) as u8;
+        let at = self.next_ids.binary_search_by_key(&priority, |(known, _)| *known).unwrap_or_else(|at| {
+            self.next_ids.insert(at, (priority, 0));
+            at
+        });
+        let next = &mut self.next_ids[at].1;
+        let start = std::mem::replace(next, *next + count);
+        IdRange { series: MessageId::series(priority, self.queue.placement.epoch), start, count }
+    }
+
+    /// How many of the messages the queue accepts. Those that consumers take at once need no room.
+    fn room_for(&mut self, run: &Run) -> u64 {
+        let settings = &self.queue.settings;
+        let (max_length, max_bytes) = match (settings.overflow, settings.max_length, settings.max_bytes) {
+            (Overflow::DropHead, ..) | (_, None, None) => return run.ids.count,
+            (_, length, bytes) => (length.unwrap_or(u64::MAX), bytes.unwrap_or(u64::MAX)),
+        };
+        let (mut length, mut bytes) = (self.ready_count(), self.ready_weight().total());
+        let passing = self.consumers.total_room();
+        if passing >= length {
+            (length, bytes) = (0, 0);
+        }
+        let passing = passing.saturating_sub(self.ready_count()).min(run.ids.count);
+        let fitting = run.messages().skip(passing as usize).take_while(|message| {
+            (length, bytes) = (length + 1, bytes + message.body.len() as u64);
+            length <= max_length && bytes <= max_bytes
+        });
+        passing + fitting.count() as u64
+    }
+}

@@ -1,0 +1,141 @@
+//! A mirror applies its leader's changes and says how far it holds them. It has no queue logic.
+
+use leveret_proto::{
+    IdSet,
+    queue::{Empty, Fill, FromMirror, Open, frame::Body, from_mirror, to_mirror},
+};
+use leveret_storage::Loaded;
+
+use super::{Contents, sync::Fetcher};
+use crate::{
+    context::{Context, Ticket},
+    metadata::state::Queue,
+};
+
+pub struct Mirror {
+    pub contents: Contents,
+    stream: Option<Stream>,
+}
+
+struct Stream {
+    id: u64,
+    /// Messages from before the stream that the leader has yet to confirm.
+    owed: IdSet,
+    /// Covers the reset and the owed messages. Nothing is acknowledged before it.
+    opened: Ticket,
+    /// Covers everything fetched.
+    fetched: Ticket,
+    acknowledged: Option<u64>,
+    reported_whole: bool,
+    fetcher: Fetcher,
+}
+
+fn send(queue: &Queue, stream: u64, kind: from_mirror::Kind, context: &mut Context) {
+    context.send(queue.placement.leader, queue, stream, Body::FromMirror(FromMirror { kind: Some(kind) }));
+}
+
+impl Mirror {
+    pub fn new(contents: Contents) -> Self {
+        Self { contents, stream: None }
+    }
+
+    /// The leader will open a new stream.
+    pub fn link_lost(&mut self, queue: &Queue, context: &mut Context) {
+        self.stream = None;
+        context.end_fetch(queue.id);
+    }
+
+    pub fn handle(&mut self, queue: &Queue, id: u64, message: to_mirror::Kind, context: &mut Context) {
+        let next_index = self.contents.ledger.summary.position.index + 1;
+        match (message, self.stream.as_mut().filter(|stream| stream.id == id)) {
+            (to_mirror::Kind::Open(open), _) => self.open(queue, id, open, context),
+            (to_mirror::Kind::Change(change), Some(_)) if change.summary.position.index == next_index => {
+                self.contents.apply(change, false, context);
+            }
+            (to_mirror::Kind::Fetch(ids), Some(_)) => {
+                if let Some(fill) = self.contents.serve(&ids, (queue.placement.leader, id), context) {
+                    send(queue, id, from_mirror::Kind::Fill(fill), context);
+                }
+            }
+            (to_mirror::Kind::Fill(fill), Some(stream)) => {
+                stream.fetcher.answered(&fill);
+                context.end_fetch(queue.id);
+                self.contents
+                    .lacked_parts(&fill.runs)
+                    .into_iter()
+                    .for_each(|run| self.contents.fill(run, context));
+                stream.fetched = self.contents.ticket();
+                if !stream.owed.is_empty() {
+                    stream.opened = stream.fetched;
+                }
+            }
+            _ => send(queue, id, from_mirror::Kind::Lost(Empty {}), context),
+        }
+    }
+
+    fn open(&mut self, queue: &Queue, id: u64, open: Open, context: &mut Context) {
+        self.link_lost(queue, context);
+        let may_lead = queue.placement.mirror(context.node).is_some_and(|mirror| mirror.synced);
+        if may_lead && open.recovered.is_some_and(|leader| leader < self.contents.ledger.summary.last_durable)
+        {
+            return send(queue, id, from_mirror::Kind::Ahead(Empty {}), context);
+        }
+        self.contents.reset(open.ledger, context);
+        let opened = self.contents.ticket();
+        self.stream = Some(Stream {
+            id,
+            owed: open.owed,
+            opened,
+            fetched: opened,
+            acknowledged: None,
+            reported_whole: false,
+            fetcher: Fetcher::default(),
+        });
+    }
+
+    /// Completes the leader's fetch on this stream.
+    pub fn loaded(&mut self, queue: &Queue, id: u64, loaded: Loaded, context: &mut Context) {
+        self.contents.mark_damaged(&loaded);
+        send(queue, id, from_mirror::Kind::Fill(Fill { runs: loaded.runs, absent: loaded.absent }), context);
+    }
+
+    pub fn advance(&mut self, queue: &Queue, context: &mut Context) {
+        let Some(stream) = &mut self.stream else { return };
+        if !stream.owed.is_empty() {
+            stream.owed = self.contents.missing.among(&stream.owed);
+            if stream.fetcher.is_done_with(&stream.owed) {
+                // Some of them may have come as repeats on the stream, and are not synced yet either.
+                (stream.owed, stream.opened) = (IdSet::default(), self.contents.ticket());
+            }
+        }
+        let holds = self.contents.holds(context);
+        if stream.owed.is_empty() && stream.opened <= context.synced && stream.acknowledged < Some(holds) {
+            stream.acknowledged = Some(holds);
+            send(queue, stream.id, from_mirror::Kind::Holds(holds), context);
+        }
+        if stream.fetcher.waiting || stream.fetched > context.synced {
+            return;
+        }
+        let missing = &self.contents.missing;
+        let wanted = if !stream.owed.is_empty() {
+            &stream.owed
+        } else if stream.fetcher.is_done_with(missing) {
+            if stream.acknowledged.is_some() && !std::mem::replace(&mut stream.reported_whole, true) {
+                send(queue, stream.id, from_mirror::Kind::Whole(Empty {}), context);
+            }
+            return;
+        } else if Self::fetches_backlog(queue, context) && context.begin_fetch(queue.id) {
+            missing
+        } else {
+            return;
+        };
+        if let Some(ids) = stream.fetcher.ask(wanted) {
+            send(queue, stream.id, from_mirror::Kind::Fetch(ids), context);
+        }
+    }
+
+    fn fetches_backlog(queue: &Queue, context: &Context) -> bool {
+        queue.settings.mirroring.sync_automatically
+            || queue.placement.mirror(context.node).is_some_and(|own| own.synced)
+    }
+}
