@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::StreamExt;
+use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use leveret_proto::NodeId;
 use tokio::time::{Instant, timeout};
@@ -72,6 +73,14 @@ impl Node {
             }
             tracing::warn!("the cluster marked this node down while it was running; rejoining");
         }
+    }
+
+    /// A folder that already has a cluster never looks for another. Calling the listed peers that are
+    /// not its members makes both sides log it if they are in a different one.
+    pub(super) async fn greet_strangers(self: Arc<Self>, mut peers: Vec<String>) {
+        let _ = self.replica.up.subscribe().wait_for(|&up| up).await;
+        peers.retain(|address| self.view.borrow().cards.values().all(|card| card.address != *address));
+        join_all(peers.iter().map(|address| self.transport.introduce(address, Bytes::new()))).await;
     }
 
     async fn come_up(self: &Arc<Self>, peers: &[String], found: &Command) -> Result<(), String> {

@@ -93,6 +93,7 @@ impl Node {
             let _ = node.raft.trigger().elect(true).await;
         }
         node.tasks.spawn(node.clone().follow_raft());
+        node.tasks.spawn(node.clone().greet_strangers(peers.clone()));
         node.tasks.spawn(node.clone().stay_up(peers, found));
         node.tasks.spawn(node.clone().keep_lease());
         node.tasks.spawn(node.clone().watch_peers());

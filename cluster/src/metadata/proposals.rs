@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use openraft::ReadPolicy;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
@@ -92,10 +93,16 @@ impl Node {
         }
     }
 
-    /// For a judgement that only the leader may make: it is neither forwarded nor retried.
+    /// For a judgement that only the leader may make: it is never forwarded.
     pub(super) async fn decree(&self, command: Command) {
         let ticket = self.replica.proposals.ticket();
-        let _ = self.raft.client_write(self.request(&ticket, command, false)).await;
+        let request = self.request(&ticket, command, false);
+        // A new leader refuses writes until a majority has answered it, which a read waits for.
+        if self.raft.client_write(request.clone()).await.is_err()
+            && self.raft.get_read_log_id(ReadPolicy::ReadIndex).await.is_ok()
+        {
+            let _ = self.raft.client_write(request).await;
+        }
     }
 
     fn request(&self, ticket: &Ticket, command: Command, report: bool) -> Request {

@@ -99,7 +99,12 @@ pub(super) async fn maintain(
 }
 
 fn root_cause(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
+    match error.source() {
+        Some(source) => root_cause(source),
+        // rustls words this at length, and HTTP/2 passes on only the text.
+        None if error.to_string().contains("close_notify") => "the connection was closed".to_owned(),
+        None => error.to_string(),
+    }
 }
 
 /// Pairs `up` with `down`, also when the task is stopped.
