@@ -6,7 +6,8 @@ use leveret_proto::queue::{Batch, DirectReply};
 use crate::harness::{Cluster, eventually, throughout};
 
 fn batch(number: usize, data: Bytes) -> Batch {
-    Batch { direct_replies: vec![DirectReply { address: number.to_string(), data }], ..Batch::default() }
+    let reply = DirectReply { address: number.to_string(), data, ..DirectReply::default() };
+    Batch { direct_replies: vec![reply], ..Batch::default() }
 }
 
 #[test]
