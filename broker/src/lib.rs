@@ -2,4 +2,6 @@
 
 pub mod auth;
 pub mod cli;
+pub mod config;
+pub mod http;
 pub mod node;

@@ -9,6 +9,7 @@ pub mod local;
 mod management;
 mod perf;
 mod processes;
+mod server;
 
 use std::process::ExitCode;
 
@@ -23,6 +24,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run one node in the foreground
+    Server(server::Options),
     /// Run a cluster on this machine, until Ctrl-C
     Local(local::Options),
     /// Load a new cluster, kill a queue's leader, and check every message
@@ -33,6 +36,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let result = match Arguments::parse().command {
+        Command::Server(options) => server::run(options),
         Command::Local(options) => local::run(options),
         Command::Chaos(options) => chaos::run(options),
         Command::Perf(options) => perf::run(*options),

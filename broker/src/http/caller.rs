@@ -1,0 +1,154 @@
+//! Who makes a request, and what their tags let them see and do.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{ConnectInfo, FromRequestParts};
+use axum::http::{header, request::Parts};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use leveret_cluster::metadata::state::{Command, Name, State, User, Vhost};
+use tracing::warn;
+
+use super::{Api, Error};
+use crate::auth::{self, Right};
+
+/// Outlasts an election, so that one does not show as an error.
+const LEASE_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+pub enum Role {
+    Management,
+    Policymaker,
+    Monitoring,
+    Administrator,
+}
+
+impl Role {
+    fn is_given_by(self, tag: &str) -> bool {
+        match self {
+            _ if tag == "administrator" => true,
+            Self::Management => ["management", "policymaker", "monitoring"].contains(&tag),
+            Self::Policymaker => tag == "policymaker",
+            Self::Monitoring => tag == "monitoring",
+            Self::Administrator => false,
+        }
+    }
+}
+
+/// Has logged in, with the `Management` role at least, on a node that is current.
+pub struct Caller {
+    pub api: Arc<Api>,
+    pub state: Arc<State>,
+    /// `None` is the holder of the node's pass, who may do anything.
+    pub user: Option<(Name, User)>,
+}
+
+impl FromRequestParts<Arc<Api>> for Caller {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Error> {
+        let header = parts.headers.get(header::AUTHORIZATION).and_then(|header| header.to_str().ok());
+        let (scheme, proof) = header.and_then(|header| header.split_once(' ')).ok_or_else(login_failed)?;
+        let has_pass = scheme.eq_ignore_ascii_case("bearer") && api.pass.admits(proof);
+        let metadata = &api.node.cluster.metadata;
+        if tokio::time::timeout(LEASE_PATIENCE, metadata.wait_for_lease()).await.is_err() {
+            return Err(not_current(api, has_pass));
+        }
+        let state = metadata.state();
+        let user = match parts.extensions.get::<ConnectInfo<SocketAddr>>() {
+            _ if has_pass => None,
+            Some(from) if scheme.eq_ignore_ascii_case("basic") => Some(log_in(&state, proof, from.0)?),
+            _ => return Err(login_failed()),
+        };
+        let caller = Self { api: api.clone(), state, user };
+        caller.require(Role::Management)?;
+        Ok(caller)
+    }
+}
+
+fn login_failed() -> Error {
+    Error::NotAuthorised("Login failed".into())
+}
+
+fn log_in(state: &State, proof: &str, from: SocketAddr) -> Result<(Name, User), Error> {
+    let decoded = BASE64_STANDARD.decode(proof.trim()).map_err(|_| login_failed())?;
+    let colon = decoded.iter().position(|byte| *byte == b':').ok_or_else(login_failed)?;
+    let name = str::from_utf8(&decoded[..colon]).map_err(|_| login_failed())?;
+    let cause = match auth::log_in(state, name, &decoded[colon + 1..], from.ip()) {
+        Ok(user) => return Ok((name.into(), user.clone())),
+        Err(cause) => cause,
+    };
+    warn!(user = name, %from, %cause, "HTTP login refused");
+    Err(match cause {
+        auth::LoginError::NotLoopback => Error::NotAuthorised("User can only log in via localhost".into()),
+        auth::LoginError::Credentials => login_failed(),
+    })
+}
+
+/// No password can be checked now, so only the holder of the pass learns the members' names.
+fn not_current(api: &Api, has_pass: bool) -> Error {
+    let members = api.node.cluster.metadata.status().members;
+    let lost: Vec<_> =
+        members.into_iter().filter(|member| !member.connected).map(|member| member.name).collect();
+    Error::Unavailable(match has_pass && !lost.is_empty() {
+        true => format!("{}; it cannot reach {}", super::health::NOT_CURRENT, lost.join(", ")),
+        false => super::health::NOT_CURRENT.into(),
+    })
+}
+
+impl Caller {
+    fn has(&self, role: Role) -> bool {
+        self.user.as_ref().is_none_or(|(_, user)| user.tags.iter().any(|tag| role.is_given_by(tag)))
+    }
+
+    pub fn require(&self, role: Role) -> Result<(), Error> {
+        let reason = match role {
+            Role::Management => "Not management user",
+            Role::Policymaker => "Not policymaker user",
+            Role::Monitoring => "Not monitor user",
+            Role::Administrator => "Not administrator user",
+        };
+        if self.has(role) { Ok(()) } else { Err(Error::NotAuthorised(reason.into())) }
+    }
+
+    fn reaches(&self, vhost: &str, everywhere: Role) -> bool {
+        self.has(everywhere)
+            || self.user.as_ref().is_some_and(|(_, user)| user.permissions.contains_key(vhost))
+    }
+
+    /// The vhosts that the caller has permissions in, or all of them for the role `everywhere`.
+    pub fn vhosts(&self, everywhere: Role) -> impl Iterator<Item = (&Name, &Vhost)> {
+        self.state.vhosts.iter().filter(move |(name, _)| self.reaches(name, everywhere))
+    }
+
+    /// One of `vhosts`.
+    pub fn vhost(&self, name: &str, everywhere: Role) -> Result<&Vhost, Error> {
+        let vhost = self.state.vhosts.get(name).ok_or(Error::NotFound)?;
+        match self.reaches(name, everywhere) {
+            true => Ok(vhost),
+            false => Err(Error::NotAuthorised("User not authorised to access virtual host".into())),
+        }
+    }
+
+    /// No tag stands in for a right to a queue or an exchange.
+    pub fn require_right(&self, right: Right, vhost: &str, resource: &str) -> Result<(), Error> {
+        let Some((name, user)) = &self.user else { return Ok(()) };
+        match user.permissions.get(vhost).is_some_and(|granted| right.is_granted(granted, resource)) {
+            true => Ok(()),
+            false => Err(Error::NotAuthorised(format!(
+                "{} access to '{resource}' in vhost '{vhost}' refused for user '{name}'",
+                right.name()
+            ))),
+        }
+    }
+
+    /// For the log.
+    pub fn name(&self) -> &str {
+        self.user.as_ref().map_or("ctl", |(name, _)| name)
+    }
+
+    pub async fn change(&self, command: Command) -> Result<(), Error> {
+        Ok(self.api.node.cluster.metadata.change(command).await?)
+    }
+}

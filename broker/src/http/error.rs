@@ -1,0 +1,57 @@
+//! Refusals, with RabbitMQ's status codes and its `error` and `reason` fields.
+
+use axum::Json;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use leveret_cluster::metadata::{self, state::Refusal};
+use serde_json::json;
+
+pub enum Error {
+    BadRequest(String),
+    NotAuthorised(String),
+    NotFound,
+    Exists(String),
+    Unavailable(String),
+}
+
+impl From<metadata::Error> for Error {
+    fn from(error: metadata::Error) -> Self {
+        match error {
+            metadata::Error::Refused(Refusal::UserExists(_)) => Self::Exists(error.to_string()),
+            metadata::Error::Refused(Refusal::Stale | Refusal::ExchangeInUse(_)) => {
+                Self::BadRequest(error.to_string())
+            }
+            metadata::Error::Refused(_) => Self::NotFound,
+            metadata::Error::Unavailable => {
+                Self::Unavailable(format!("{error}; the change may yet take effect"))
+            }
+        }
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let (status, error, reason) = match self {
+            Self::BadRequest(reason) => (StatusCode::BAD_REQUEST, "bad_request", reason),
+            Self::NotAuthorised(reason) => (StatusCode::UNAUTHORIZED, "not_authorised", reason),
+            Self::NotFound => (StatusCode::NOT_FOUND, "Object Not Found", "Not Found".into()),
+            Self::Exists(reason) => (StatusCode::CONFLICT, "conflict", reason),
+            Self::Unavailable(reason) => (StatusCode::SERVICE_UNAVAILABLE, "service_unavailable", reason),
+        };
+        let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"RabbitMQ Management\"")];
+        let challenge = (status == StatusCode::UNAUTHORIZED).then_some(challenge);
+        (status, challenge, Json(json!({"error": error, "reason": reason}))).into_response()
+    }
+}
+
+/// Gives axum's own refusals, which are plain text, the same form.
+pub async fn as_json(response: Response) -> Response {
+    let kind = response.headers().get(header::CONTENT_TYPE);
+    if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"text/plain")) || response.status().is_success()
+    {
+        return response;
+    }
+    let status = response.status();
+    let text = axum::body::to_bytes(response.into_body(), 4096).await.unwrap_or_default();
+    (status, Error::BadRequest(String::from_utf8_lossy(&text).into())).into_response()
+}
