@@ -30,7 +30,7 @@ use self::{
     switchboard::Switchboard,
 };
 use crate::{
-    context::{DeadLetters, Event, Memory, Token},
+    context::{DeadLetters, Event, Failure, Memory, Token},
     metadata::{self, Metadata, state::Command},
     shard::Input,
     tasks::Tasks,
@@ -93,6 +93,17 @@ impl Cluster {
 
     pub fn client(&self) -> Client {
         Client::new(self.switchboard.clone())
+    }
+
+    /// One request, apart from any other client's.
+    pub async fn ask(&self, queue: QueueId, kind: request::Kind) -> Result<Answer, Failure> {
+        let mut client = self.client();
+        client.request(queue, kind, Some(Token(0)));
+        client.flush();
+        match client.events().await.pop() {
+            Some(Event::Replied(_, result)) => result,
+            _ => Err(Failure::Unavailable),
+        }
     }
 
     /// The present counts of those queues whose leaders answer in time.

@@ -229,13 +229,15 @@ impl Leader {
             let held = self.consumers.remove(key);
             self.requeue(&held.ids, held.weight, context);
         }
-        self.reply(caller, Answer::Done(0), context);
         if was_subscribed {
             self.used_ms = context.now.ms;
             if self.queue.spec.auto_delete && self.consumers.count() == 0 && self.sessions.are_complete() {
+                // The deletion will be the caller's answer.
                 self.phase = Phase::Deleting { propose_at_ms: 0 };
+                return;
             }
         }
+        self.reply(caller, Answer::Done(0), context);
     }
 
     fn close(&mut self, close: Close, context: &Context) -> Answer {

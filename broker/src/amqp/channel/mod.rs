@@ -1,0 +1,391 @@
+//! One channel. It carries out one method at a time: while that waits for a queue or for the metadata,
+//! the channel's later frames are held and the other channels go on.
+
+mod consume;
+mod publish;
+mod settle;
+
+use std::{collections::HashMap, future::Future};
+
+use leveret_cluster::context::Failure;
+use leveret_proto::{
+    ConsumerId,
+    amqp::{AmqpError, Frame, FrameKind, Method},
+    queue::{reply::Answer, request},
+};
+use rustc_hash::FxHashMap;
+
+use self::{
+    consume::Holder,
+    publish::{Content, Deferred},
+    settle::Settlements,
+};
+use super::{
+    confirms::Confirms,
+    connection::close_method,
+    errors::{Result, refusal},
+    session::{ChannelId, Errand, Session},
+    topology::{self, Outcome},
+    unacked::{Taken, Unacked},
+};
+
+pub struct Channel {
+    id: ChannelId,
+    phase: Phase,
+    /// The class and id of the method being carried out, for errors.
+    pub method: (u16, u16),
+    /// It is on the connection's list of channels to flush.
+    pub touched: bool,
+    held_frames: Vec<u8>,
+    content: Option<Content>,
+    mode: Mode,
+    /// Messages and requests that queues have yet to answer, and whether any has failed.
+    under_way: u64,
+    failed: bool,
+    /// What an empty queue name stands for.
+    last_queue: String,
+    holders: FxHashMap<ConsumerId, Holder>,
+    consumers: HashMap<String, ConsumerId>,
+    last_getter: Option<ConsumerId>,
+    /// The tag and the address of the direct reply-to consumer.
+    reply_consumer: Option<(String, String)>,
+    last_tag: u64,
+    unacked: Unacked,
+    settlements: Settlements,
+    consumer_prefetch: u16,
+    gate: consume::Gate,
+    /// Consumers that are owed credit.
+    creditors: Vec<ConsumerId>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Ready,
+    /// For an operation or an errand.
+    Waiting,
+    /// For all that is under way.
+    Committing,
+    Closing,
+    /// This side has sent `channel.close`.
+    Refused,
+    Closed,
+}
+
+enum Mode {
+    Plain,
+    Confirm(Confirms),
+    Transaction(Transaction),
+}
+
+#[derive(Default)]
+struct Transaction {
+    publishes: Vec<Deferred>,
+    bytes: usize,
+    settled: Vec<(Taken, leveret_proto::queue::Disposition)>,
+}
+
+impl Channel {
+    pub fn new(id: ChannelId) -> Self {
+        Self {
+            id,
+            phase: Phase::Ready,
+            method: (0, 0),
+            touched: false,
+            held_frames: Vec::new(),
+            content: None,
+            mode: Mode::Plain,
+            under_way: 0,
+            failed: false,
+            last_queue: String::new(),
+            holders: FxHashMap::default(),
+            consumers: HashMap::new(),
+            last_getter: None,
+            reply_consumer: None,
+            last_tag: 0,
+            unacked: Unacked::default(),
+            settlements: Settlements::default(),
+            consumer_prefetch: 0,
+            gate: consume::Gate::default(),
+            creditors: Vec::new(),
+        }
+    }
+
+    pub fn is_live(&self, id: ChannelId) -> bool {
+        self.id == id && self.phase != Phase::Refused
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.phase == Phase::Closed
+    }
+
+    fn is_busy(&self) -> bool {
+        matches!(self.phase, Phase::Waiting | Phase::Committing | Phase::Closing)
+    }
+
+    pub fn must_hold_frames(&self) -> bool {
+        self.is_busy() || !self.held_frames.is_empty()
+    }
+
+    pub fn has_frames_to_resume(&self) -> bool {
+        !self.is_busy() && !self.held_frames.is_empty()
+    }
+
+    pub fn hold_frames(&mut self, frames: &[u8]) {
+        self.held_frames.extend_from_slice(frames);
+    }
+
+    pub fn take_held_frames(&mut self) -> Vec<u8> {
+        if self.is_busy() { Vec::new() } else { std::mem::take(&mut self.held_frames) }
+    }
+
+    /// `following` are the bytes after the frame, from which a publish may take its content.
+    pub fn frame(&mut self, frame: Frame<'_>, following: &mut &[u8], session: &mut Session) -> Result {
+        if self.phase == Phase::Refused {
+            match Method::decode(frame.payload).ok().filter(|_| frame.kind == FrameKind::Method) {
+                Some(Method::ChannelCloseOk) => self.phase = Phase::Closed,
+                Some(Method::ChannelClose { .. }) => self.send(&Method::ChannelCloseOk, session),
+                _ => {}
+            }
+            return Ok(());
+        }
+        if self.content.is_some() || frame.kind != FrameKind::Method {
+            return self.content_frame(frame, session);
+        }
+        let method = Method::decode(frame.payload)?;
+        self.method = method.ids();
+        match method {
+            Method::BasicPublish { immediate: true, .. } => Err(refusal!(NotImplemented, "immediate=true")),
+            Method::BasicPublish { exchange, routing_key, mandatory, .. } => {
+                self.begin_publish(publish::Address { exchange, routing_key, mandatory }, following, session)
+            }
+            Method::BasicAck { delivery_tag, multiple } => self.settle(delivery_tag, multiple, None),
+            Method::BasicNack { delivery_tag, multiple, requeue } => {
+                self.settle(delivery_tag, multiple, Some(requeue))
+            }
+            Method::BasicReject { delivery_tag, requeue } => self.settle(delivery_tag, false, Some(requeue)),
+            method => {
+                self.send_gathered(session);
+                self.other_method(method, session)
+            }
+        }
+    }
+
+    fn other_method(&mut self, method: Method<'_>, session: &mut Session) -> Result {
+        let reply = match method {
+            Method::ChannelOpen => return Err(refusal!(ChannelError, "second 'channel.open' seen")),
+            Method::ChannelClose { .. } => {
+                self.release(session);
+                return self.await_all(Phase::Closing, session);
+            }
+            Method::ChannelCloseOk => return Ok(()),
+            Method::ChannelFlow { active: true } => Method::ChannelFlowOk { active: true },
+            Method::ChannelFlow { active: false } => return Err(refusal!(NotImplemented, "active=false")),
+            Method::AccessRequest { .. } => Method::AccessRequestOk,
+            Method::BasicQos { prefetch_size: 0, prefetch_count, global } => {
+                self.set_prefetch(prefetch_count, global, session);
+                Method::BasicQosOk
+            }
+            Method::BasicQos { prefetch_size, .. } => {
+                return Err(refusal!(NotImplemented, "prefetch_size!=0 ({prefetch_size})"));
+            }
+            Method::BasicConsume { queue, consumer_tag, no_ack, exclusive, no_wait, arguments, .. } => {
+                return self.consume(
+                    queue,
+                    consumer_tag,
+                    consume::Options { no_ack, exclusive, no_wait, arguments },
+                    session,
+                );
+            }
+            Method::BasicCancel { consumer_tag, no_wait } => {
+                return self.cancel(consumer_tag, no_wait, session);
+            }
+            // Some clients answer the broker's `basic.cancel`.
+            Method::BasicCancelOk { .. } => return Ok(()),
+            Method::BasicGet { queue, no_ack } => return self.get(queue, no_ack, session),
+            Method::BasicRecover { requeue: false } | Method::BasicRecoverAsync { requeue: false } => {
+                return Err(refusal!(NotImplemented, "requeue=false"));
+            }
+            Method::BasicRecoverAsync { .. } => {
+                self.recover(session);
+                return Ok(());
+            }
+            Method::BasicRecover { .. } => {
+                self.recover(session);
+                Method::BasicRecoverOk
+            }
+            Method::ConfirmSelect { no_wait } => {
+                match self.mode {
+                    Mode::Transaction(_) => {
+                        return Err(refusal!(PreconditionFailed, "cannot switch from tx to confirm mode"));
+                    }
+                    Mode::Plain => self.mode = Mode::Confirm(Confirms::default()),
+                    Mode::Confirm(_) => {}
+                }
+                if no_wait {
+                    return Ok(());
+                }
+                Method::ConfirmSelectOk
+            }
+            Method::TxSelect => {
+                match self.mode {
+                    Mode::Confirm(_) => {
+                        return Err(refusal!(PreconditionFailed, "cannot switch from confirm to tx mode"));
+                    }
+                    Mode::Plain => self.mode = Mode::Transaction(Transaction::default()),
+                    Mode::Transaction(_) => {}
+                }
+                Method::TxSelectOk
+            }
+            Method::TxCommit => return self.commit(session),
+            Method::TxRollback => {
+                let settled = self.take_transaction()?.settled;
+                settled
+                    .into_iter()
+                    .for_each(|(taken, _)| self.unacked.restore(taken, std::time::Instant::now()));
+                Method::TxRollbackOk
+            }
+            method => {
+                let operation = topology::start(method, &self.last_queue, session)?;
+                self.operate(operation, session);
+                return Ok(());
+            }
+        };
+        self.send(&reply, session);
+        Ok(())
+    }
+
+    fn take_transaction(&mut self) -> Result<Transaction> {
+        match &mut self.mode {
+            Mode::Transaction(transaction) => Ok(std::mem::take(transaction)),
+            _ => Err(refusal!(PreconditionFailed, "channel is not transactional")),
+        }
+    }
+
+    fn commit(&mut self, session: &mut Session) -> Result {
+        let Transaction { publishes, settled, .. } = self.take_transaction()?;
+        self.failed = false;
+        publishes.into_iter().for_each(|deferred| self.send_deferred(&deferred, session));
+        session.send_publishes();
+        settled.into_iter().for_each(|(taken, disposition)| self.settlements.add(taken, disposition));
+        self.send_settlements(true, session);
+        self.await_all(Phase::Committing, session)
+    }
+
+    fn operate(
+        &mut self,
+        operation: impl Future<Output = Result<Outcome>> + Send + 'static,
+        session: &mut Session,
+    ) {
+        // The operation asks queues by a way of its own, and must not overtake what this channel has sent.
+        session.client.flush();
+        let id = self.id;
+        session.operations.push(Box::pin(async move { (id, operation.await) }));
+        self.phase = Phase::Waiting;
+    }
+
+    pub fn operation_done(&mut self, outcome: Outcome, session: &mut Session) -> Result {
+        self.phase = Phase::Ready;
+        match outcome {
+            Outcome::Reply(reply) => reply.into_iter().for_each(|reply| self.send(&reply, session)),
+            Outcome::Declared { name, message_count, consumer_count, no_wait } => {
+                if !no_wait {
+                    self.send(
+                        &Method::QueueDeclareOk { queue: name.as_bytes(), message_count, consumer_count },
+                        session,
+                    );
+                }
+                self.last_queue = name;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn errand_done(
+        &mut self,
+        errand: Errand,
+        result: std::result::Result<Answer, Failure>,
+        session: &mut Session,
+    ) -> Result {
+        match errand {
+            Errand::Publish(publishing) => self.published(publishing),
+            Errand::Quiet => {
+                self.under_way -= 1;
+                self.failed |= result == Err(Failure::Unavailable);
+            }
+            Errand::Subscribe { consumer, no_wait } => {
+                return self.subscribed(consumer, no_wait, result, session);
+            }
+            Errand::Cancel { consumer, no_wait } => self.cancelled(consumer, no_wait, session),
+            Errand::Dismiss(consumer) => self.dismissed(consumer, session),
+            Errand::Get(consumer) => return self.got(consumer, result, session),
+        }
+        self.await_all(self.phase, session)
+    }
+
+    /// Ends a commit or a close, if nothing is under way any more.
+    fn await_all(&mut self, phase: Phase, session: &mut Session) -> Result {
+        self.phase = phase;
+        match phase {
+            _ if self.under_way > 0 => {}
+            Phase::Committing if self.failed => {
+                return Err(refusal!(PreconditionFailed, "partial tx completion"));
+            }
+            Phase::Committing => {
+                self.phase = Phase::Ready;
+                self.send(&Method::TxCommitOk, session);
+            }
+            Phase::Closing => {
+                self.send_confirms(session);
+                self.phase = Phase::Closed;
+                self.send(&Method::ChannelCloseOk, session);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn ask_quietly(&mut self, queue: leveret_proto::QueueId, kind: request::Kind, session: &mut Session) {
+        self.under_way += 1;
+        session.ask(self.id, queue, kind, Errand::Quiet);
+    }
+
+    /// Returns whether consumers are owed credit.
+    pub fn flush(&mut self, session: &mut Session) -> bool {
+        self.send_settlements(false, session);
+        self.send_confirms(session);
+        self.grant(session);
+        !self.creditors.is_empty()
+    }
+
+    fn send_gathered(&mut self, session: &mut Session) {
+        self.send_settlements(false, session);
+        session.send_publishes();
+    }
+
+    fn send_confirms(&mut self, session: &mut Session) {
+        if let Mode::Confirm(confirms) = &mut self.mode {
+            confirms.flush(|method| session.send(self.id.number, &method));
+        }
+    }
+
+    pub fn refuse(&mut self, error: &AmqpError, session: &mut Session) {
+        self.send_confirms(session);
+        self.release(session);
+        self.send(&close_method(self.id.number, error, &error.reply_text(), self.method), session);
+        (self.phase, self.mode, self.content) = (Phase::Refused, Mode::Plain, None);
+    }
+
+    /// Sends what was gathered, and gives back everything that the channel holds.
+    pub fn release(&mut self, session: &mut Session) {
+        self.send_gathered(session);
+        for (consumer, holder) in std::mem::take(&mut self.holders) {
+            session.holders.remove(&consumer);
+            self.ask_quietly(holder.queue.id, request::Kind::Release(consumer), session);
+        }
+        (self.unacked, self.gate, self.reply_consumer) = Default::default();
+    }
+
+    fn send(&self, method: &Method<'_>, session: &mut Session) {
+        session.send(self.id.number, method);
+    }
+}

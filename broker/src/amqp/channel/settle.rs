@@ -1,0 +1,116 @@
+//! Acks, rejects and requeues, gathered so that a queue hears of many at once.
+
+use leveret_proto::{
+    ConsumerId, IdRange,
+    queue::{Disposition, Settle, Weight, request},
+};
+use rustc_hash::FxHashMap;
+
+use super::{Channel, Mode};
+use crate::amqp::{
+    CONSUMER_TIMEOUT_MS,
+    errors::{Result, refusal},
+    session::Session,
+    unacked::Taken,
+};
+
+#[derive(Default)]
+pub struct Settlements {
+    list: Vec<Settlement>,
+    positions: FxHashMap<(ConsumerId, Disposition), usize>,
+}
+
+struct Settlement {
+    key: (ConsumerId, Disposition),
+    ids: Vec<IdRange>,
+    weight: Weight,
+}
+
+impl Settlements {
+    pub fn add(&mut self, Taken { holder, id, weight, .. }: Taken, disposition: Disposition) {
+        let key = (holder, disposition);
+        let at = match self.list.last() {
+            Some(last) if last.key == key => self.list.len() - 1,
+            _ => *self.positions.entry(key).or_insert_with(|| {
+                self.list.push(Settlement { key, ids: Vec::new(), weight: Weight::default() });
+                self.list.len() - 1
+            }),
+        };
+        let settlement = &mut self.list[at];
+        settlement.weight += weight;
+        match settlement.ids.last_mut() {
+            Some(last) if last.end() == id.first() => last.count += id.count,
+            _ => settlement.ids.push(id),
+        }
+    }
+}
+
+impl Channel {
+    /// `requeue` is `None` for an ack.
+    pub(super) fn settle(&mut self, tag: u64, multiple: bool, requeue: Option<bool>) -> Result {
+        let disposition = match requeue {
+            None => Disposition::Ack,
+            Some(true) => Disposition::Requeue,
+            Some(false) => Disposition::Reject,
+        };
+        let known = self.unacked.take(tag, multiple, |taken| match &mut self.mode {
+            Mode::Transaction(transaction) => transaction.settled.push((taken, disposition)),
+            _ => self.settlements.add(taken, disposition),
+        });
+        if known { Ok(()) } else { Err(refusal!(PreconditionFailed, "unknown delivery tag {tag}")) }
+    }
+
+    pub(super) fn recover(&mut self, session: &mut Session) {
+        self.unacked.take(0, true, |taken| self.settlements.add(taken, Disposition::Requeue));
+        self.send_settlements(false, session);
+    }
+
+    /// If `durable`, the channel will wait until they are on disk.
+    pub(super) fn send_settlements(&mut self, durable: bool, session: &mut Session) {
+        if self.settlements.list.is_empty() {
+            return;
+        }
+        self.settlements.positions.clear();
+        for Settlement { key: (consumer, disposition), ids, weight } in
+            std::mem::take(&mut self.settlements.list)
+        {
+            let settle = Settle {
+                consumer,
+                ids: ids.into_iter().collect(),
+                weight,
+                disposition: disposition.into(),
+                durable,
+            };
+            let Some(queue) = self.let_go(consumer, settle.ids.len(), session) else { continue };
+            if durable {
+                self.ask_quietly(queue, request::Kind::Settle(settle), session);
+            } else {
+                session.client.request(queue, request::Kind::Settle(settle), None);
+            }
+        }
+    }
+
+    pub fn has_unacked(&self) -> bool {
+        !self.unacked.is_empty()
+    }
+
+    pub fn check_consumer_timeout(&mut self) -> Result {
+        let timeout_of = |holder: &super::Holder| holder.timeout_ms.unwrap_or(CONSUMER_TIMEOUT_MS);
+        let shortest = self.holders.values().map(timeout_of).min().unwrap_or(u64::MAX);
+        let ages = self.unacked.ages().map(|(holder, since)| (holder, since.elapsed().as_millis() as u64));
+        for (holder, age_ms) in ages.take_while(|(_, age_ms)| *age_ms > shortest) {
+            if let Some(timeout) =
+                self.holders.get(&holder).map(timeout_of).filter(|timeout| age_ms > *timeout)
+            {
+                self.method = (0, 0);
+                return Err(refusal!(
+                    PreconditionFailed,
+                    "delivery acknowledgement on channel {} timed out. Timeout value used: {timeout} ms. \
+                     This timeout value can be configured, see consumers doc guide to learn more",
+                    self.id.number
+                ));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,29 @@
+//! The AMQP 0-9-1 server. A socket task moves bytes, a connection sorts frames and events out to its
+//! channels, and the channels speak to queues in batches.
+
+mod channel;
+mod confirms;
+mod connection;
+mod direct_reply;
+mod errors;
+mod handshake;
+mod listener;
+mod session;
+mod socket;
+mod topology;
+mod unacked;
+
+pub use listener::Listener;
+
+const FRAME_MAX: u32 = 131_072;
+const CHANNEL_MAX: u16 = 2047;
+const HEARTBEAT_SECONDS: u16 = 60;
+const MAX_MESSAGE_BYTES: u64 = 128 << 20;
+const MAX_TRANSACTION_BYTES: usize = 512 << 20;
+const CONSUMER_TIMEOUT_MS: u64 = 30 * 60 * 1000;
+
+/// `prefix` and 22 random characters, as RabbitMQ names queues and consumers.
+fn generated_name(prefix: &str) -> String {
+    use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+    format!("{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 16]>()))
+}

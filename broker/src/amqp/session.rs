@@ -1,0 +1,266 @@
+//! What the channels of one connection share: the client's identity, the output, and the way to queues.
+
+use std::{ops::Range, sync::Arc};
+
+use futures::{future::BoxFuture, stream::FuturesUnordered};
+use leveret_cluster::{
+    Client, Cluster,
+    context::Token,
+    metadata::state::{Name, Owner, Queue, State, Vhost},
+};
+use leveret_proto::{
+    ConsumerId, QueueId,
+    amqp::{Method, frame::write_method},
+    queue::request,
+};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{
+    errors::{Resource, Result, refusal},
+    handshake::Terms,
+    topology::Outcome,
+};
+use crate::{auth::Right, batcher::Batcher, routing::Targets};
+
+/// What a publish to one queue costs beyond its bytes, while it is unconfirmed.
+const PUBLISH_OVERHEAD_BYTES: usize = 512;
+
+/// A channel's number, and which of the channels that have had that number.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct ChannelId {
+    pub number: u16,
+    pub serial: u64,
+}
+
+impl From<ChannelId> for u64 {
+    fn from(id: ChannelId) -> Self {
+        (id.serial << 16) | Self::from(id.number)
+    }
+}
+
+impl From<u64> for ChannelId {
+    fn from(packed: u64) -> Self {
+        Self { number: packed as u16, serial: packed >> 16 }
+    }
+}
+
+/// Why a channel awaits a queue's reply.
+pub enum Errand {
+    Publish(Publishing),
+    Subscribe {
+        consumer: ConsumerId,
+        no_wait: bool,
+    },
+    Cancel {
+        consumer: ConsumerId,
+        no_wait: bool,
+    },
+    /// A cancel that the client did not ask for.
+    Dismiss(ConsumerId),
+    Get(ConsumerId),
+    /// Only a close or a commit waits for it.
+    Quiet,
+}
+
+pub struct Publishing {
+    pub tags: SmallVec<[Range<u64>; 1]>,
+    /// How many of the first messages every queue so far has accepted.
+    pub accepted: u64,
+    pub count: u64,
+    pub unanswered: usize,
+    pub bytes: usize,
+}
+
+/// Who is asking, and the definitions as they stood when they asked. Cheap to clone.
+#[derive(Clone)]
+pub struct Visitor {
+    pub cluster: Cluster,
+    pub state: Arc<State>,
+    pub user: Name,
+    pub vhost: Name,
+    pub owner: Owner,
+}
+
+pub struct Session {
+    pub visitor: Visitor,
+    pub terms: Terms,
+    pub client: Client,
+    pub output: Output,
+    pub batcher: Batcher,
+    /// By exchange and routing key, for the present state. An entry also says that publishing is allowed.
+    pub routes: FxHashMap<Vec<u8>, Arc<Targets>>,
+    pub errands: FxHashMap<Token, (ChannelId, Errand)>,
+    pub operations: FuturesUnordered<BoxFuture<'static, (ChannelId, Result<Outcome>)>>,
+    /// The channel number of each holder of deliveries.
+    pub holders: FxHashMap<ConsumerId, u16>,
+    /// Every exclusive queue that this connection may have made.
+    pub exclusive_queues: Vec<Name>,
+    pub unconfirmed_bytes: usize,
+    last_token: u64,
+}
+
+impl Visitor {
+    pub fn vhost(&self) -> Result<&Vhost> {
+        self.state
+            .vhosts
+            .get(&self.vhost)
+            .ok_or_else(|| refusal!(ConnectionForced, "vhost '{}' is deleted", self.vhost))
+    }
+
+    pub fn queue<'a>(&'a self, name: &'a str) -> Resource<'a> {
+        Resource { kind: "queue", name, vhost: &self.vhost }
+    }
+
+    pub fn exchange<'a>(&'a self, name: &'a str) -> Resource<'a> {
+        Resource { kind: "exchange", name, vhost: &self.vhost }
+    }
+
+    pub fn check(&self, right: Right, resource: Resource<'_>) -> Result {
+        let name = if resource.name.is_empty() && resource.kind == "exchange" {
+            "amq.default"
+        } else {
+            resource.name
+        };
+        let permissions = self.state.users.get(&self.user).and_then(|user| user.permissions.get(&self.vhost));
+        if permissions.is_some_and(|permissions| right.is_granted(permissions, name)) {
+            return Ok(());
+        }
+        let resource = Resource { name, ..resource };
+        Err(refusal!(AccessRefused, "{} access to {resource} refused for user '{}'", right.name(), self.user))
+    }
+
+    /// Fails if the queue is another connection's.
+    pub fn find_queue(&self, name: &str) -> Result<Option<Arc<Queue>>> {
+        match self.state.queue(&self.vhost, name) {
+            Some(queue) if self.state.is_orphan(queue) => Ok(None),
+            Some(queue) if queue.spec.owner.is_some_and(|owner| owner != self.owner) => {
+                Err(self.queue(name).locked())
+            }
+            found => Ok(found.cloned()),
+        }
+    }
+
+    pub fn existing_queue(&self, name: &str) -> Result<Arc<Queue>> {
+        self.find_queue(name)?.ok_or_else(|| self.queue(name).not_found())
+    }
+
+    /// The error for a queue that has not answered.
+    pub fn absent(&self, queue: &Queue) -> leveret_proto::amqp::AmqpError {
+        let (state, resource) = (self.cluster.metadata.state(), self.queue(&queue.name));
+        match state.queues.get(&queue.id).map(|queue| state.node_name(queue.placement.leader)) {
+            Some(node) => {
+                refusal!(NotFound, "home node '{node}' of durable {resource} is down or inaccessible")
+            }
+            None => resource.not_found(),
+        }
+    }
+}
+
+impl Session {
+    pub fn new(cluster: Cluster, terms: Terms) -> Self {
+        let client = cluster.client();
+        let owner = Owner { node: cluster.node, boot: cluster.boot, connection: client.port().0 };
+        let (state, user, vhost) = (cluster.metadata.state(), terms.user.clone(), terms.vhost.clone());
+        Self {
+            visitor: Visitor { cluster, state, user, vhost, owner },
+            terms,
+            client,
+            output: Output::default(),
+            batcher: Batcher::default(),
+            routes: FxHashMap::default(),
+            errands: FxHashMap::default(),
+            operations: FuturesUnordered::new(),
+            holders: FxHashMap::default(),
+            exclusive_queues: Vec::new(),
+            unconfirmed_bytes: 0,
+            last_token: 0,
+        }
+    }
+
+    pub fn refresh(&mut self) {
+        let state = self.visitor.cluster.metadata.state();
+        if !Arc::ptr_eq(&state, &self.visitor.state) {
+            self.visitor.state = state;
+            self.routes.clear();
+        }
+    }
+
+    /// A client that sets no frame size may send a whole message in one.
+    pub fn frame_limit(&self) -> u32 {
+        if self.terms.frame_max == 0 { super::MAX_MESSAGE_BYTES as u32 } else { self.terms.frame_max }
+    }
+
+    pub fn send(&mut self, channel: u16, method: &Method<'_>) {
+        write_method(self.output.buffer(), channel, method);
+    }
+
+    pub fn ask(&mut self, channel: ChannelId, queue: QueueId, kind: request::Kind, errand: Errand) {
+        self.last_token += 1;
+        self.errands.insert(Token(self.last_token), (channel, errand));
+        self.client.request(queue, kind, Some(Token(self.last_token)));
+    }
+
+    /// Turns the gathered messages into requests. Whatever must come after them has to call this first.
+    pub fn send_publishes(&mut self) {
+        for mut group in self.batcher.drain() {
+            self.last_token += 1;
+            let (token, publish, queues) =
+                (Token(self.last_token), group.take_publish(), &group.targets.queues);
+            let bytes = publish.data.len() + queues.len() * PUBLISH_OVERHEAD_BYTES;
+            let count = publish.count.into();
+            self.unconfirmed_bytes += bytes;
+            for target in queues {
+                self.client.request(target.queue, request::Kind::Publish(publish.clone()), Some(token));
+            }
+            let publishing =
+                Publishing { tags: group.numbers, accepted: count, count, unanswered: queues.len(), bytes };
+            self.errands.insert(token, (group.sender.into(), Errand::Publish(publishing)));
+        }
+    }
+
+    pub fn note_exclusive_queue(&mut self, name: Name) {
+        // Pruning whenever the list is about to grow keeps it flat under churn.
+        if self.exclusive_queues.len() == self.exclusive_queues.capacity() && self.operations.is_empty() {
+            let Visitor { state, vhost, .. } = &self.visitor;
+            self.exclusive_queues.retain(|name| state.queue(vhost, name).is_some());
+            self.exclusive_queues.sort_unstable();
+            self.exclusive_queues.dedup();
+            self.exclusive_queues.reserve(self.exclusive_queues.len());
+        }
+        self.exclusive_queues.push(name);
+    }
+}
+
+/// Bytes for the socket.
+#[derive(Default)]
+pub struct Output {
+    bytes: Vec<u8>,
+    written: usize,
+    /// At most this much of the unwritten bytes is deliveries, which have windows of their own.
+    pub delivery_bytes: usize,
+}
+
+impl Output {
+    pub fn buffer(&mut self) -> &mut Vec<u8> {
+        &mut self.bytes
+    }
+
+    pub fn unwritten(&self) -> &[u8] {
+        &self.bytes[self.written..]
+    }
+
+    pub fn advance(&mut self, count: usize) {
+        self.written += count;
+        if self.written * 2 >= self.bytes.len() {
+            self.bytes.drain(..std::mem::take(&mut self.written));
+        }
+        self.delivery_bytes = self.delivery_bytes.min(self.unwritten().len());
+    }
+
+    pub fn shrink(&mut self) {
+        if self.bytes.is_empty() {
+            self.bytes = Vec::new();
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Which queues a message goes to. Pure.
+
+pub mod headers;
+mod topic;
+
+use std::collections::BTreeSet;
+
+use leveret_cluster::metadata::state::{Destination, Exchange, ExchangeKind, Route, State, Vhost};
+use leveret_proto::{
+    QueueId,
+    amqp::{RawTable, RawValue},
+};
+
+/// The queues of one message, in order of id.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Targets {
+    pub queues: Vec<Target>,
+    /// Another message with the same exchange and keys could go elsewhere.
+    pub by_headers: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub queue: QueueId,
+    pub max_priority: u8,
+}
+
+/// The strings of a `CC` or `BCC` header.
+pub fn extra_keys<'a>(header: Option<RawValue<'a>>) -> impl Iterator<Item = &'a [u8]> {
+    header.and_then(|value| value.as_array()).into_iter().flatten().filter_map(|key| key.as_bytes())
+}
+
+/// Follows exchange-to-exchange bindings and alternates, and visits each exchange once.
+pub fn route(state: &State, vhost: &Vhost, exchange: &str, keys: &[&[u8]], headers: RawTable<'_>) -> Targets {
+    let (mut queues, mut by_headers) = (Vec::new(), false);
+    let (mut pending, mut seen) = (vec![exchange], BTreeSet::from([exchange]));
+    while let Some(name) = pending.pop() {
+        if name.is_empty() {
+            queues.extend(keys.iter().filter_map(|key| vhost.queues.get(str::from_utf8(key).ok()?)));
+        } else if let Some(exchange) = vhost.exchanges.get(name) {
+            by_headers |= exchange.spec.kind == ExchangeKind::Headers;
+            let routes = matching(exchange, keys, headers);
+            let mut next = Vec::from_iter(exchange.alternate.as_deref().filter(|_| routes.is_empty()));
+            for route in routes {
+                match &route.destination {
+                    Destination::Queue(queue) => queues.push(*queue),
+                    Destination::Exchange(name) => next.push(name),
+                }
+            }
+            pending.extend(next.into_iter().filter(|name| seen.insert(name)));
+        }
+    }
+    queues.sort_unstable();
+    queues.dedup();
+    let target =
+        |queue| Some(Target { queue, max_priority: state.queues.get(&queue)?.settings.max_priority });
+    Targets { queues: queues.into_iter().filter_map(target).collect(), by_headers }
+}
+
+fn matching<'a>(exchange: &'a Exchange, keys: &[&[u8]], headers: RawTable<'_>) -> Vec<&'a Route> {
+    let mut routes = Vec::new();
+    match exchange.spec.kind {
+        ExchangeKind::Fanout => routes.extend(&exchange.routes),
+        ExchangeKind::Headers => {
+            let headers = headers.to_table();
+            routes
+                .extend(exchange.routes.iter().filter(|route| headers::matches(&route.arguments, &headers)));
+        }
+        ExchangeKind::Direct => {
+            keys.iter()
+                .filter_map(|key| str::from_utf8(key).ok())
+                .for_each(|key| with_key(exchange, key, &mut routes));
+        }
+        ExchangeKind::Topic => {
+            keys.iter().for_each(|key| topic::collect(exchange, &String::from_utf8_lossy(key), &mut routes));
+        }
+    }
+    routes
+}
+
+fn with_key<'a>(exchange: &'a Exchange, key: &str, routes: &mut Vec<&'a Route>) {
+    routes.extend(exchange.routes_from(key).take_while(|route| *route.key == *key));
+}
