@@ -1,6 +1,6 @@
 //! Accepts connections, and tells all of them when the node can no longer serve them.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use leveret_cluster::Cluster;
 use tokio::{
@@ -96,9 +96,7 @@ async fn supervise(cluster: &Cluster, service: &watch::Sender<Service>) {
             announce(Service::Open);
         }
         let state = metadata.state();
-        if !Arc::ptr_eq(&state, &known)
-            && !(state.users.ptr_eq(&known.users) && state.vhosts.keys().eq(known.vhosts.keys()))
-        {
+        if !state.users.ptr_eq(&known.users) || state.vhosts.keys().ne(known.vhosts.keys()) {
             announce(Service::Open);
         }
         known = state;
