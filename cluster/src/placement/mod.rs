@@ -63,6 +63,8 @@ pub struct Placement {
     pub successor: Option<NodeId>,
     /// This epoch's leader was not in sync when it was promoted.
     pub forced: bool,
+    /// The leader lacks messages, so no copy is given up, and former ones rejoin to supply what they have.
+    pub salvaging: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,6 +82,7 @@ pub enum Step {
     Synced(NodeId),
     Shun(NodeId),
     Readmit(NodeId),
+    Salvaging(bool),
     /// The leader has stopped, and every mirror holds all that it did.
     HandOver,
     /// The leader's disk hangs, or lacks writes that this mirror has.
@@ -147,6 +150,7 @@ impl Placement {
             shunned: Vec::new(),
             successor: None,
             forced: false,
+            salvaging: false,
         };
         placement.adjust_mirrors(rules, None);
         // The queue is empty, and its leader will wait for them from the first message on.
@@ -203,6 +207,7 @@ impl Placement {
             }
             Step::Shun(node) if !next.shunned.contains(&node) => next.shunned.push(node),
             Step::Shun(_) => {}
+            Step::Salvaging(salvaging) => next.salvaging = salvaging,
             Step::Readmit(node) => next.shunned.retain(|shunned| *shunned != node),
             Step::HandOver => next.promote(next.successor.unwrap_or(next.leader)),
             Step::YieldTo(node) if next.mirror(node).is_some_and(|mirror| mirror.synced) => {
@@ -221,6 +226,12 @@ impl Placement {
     fn edited(&self, rules: Rules<'_>, returned: Option<NodeId>, edit: impl FnOnce(&mut Self)) -> Self {
         let mut next = self.clone();
         edit(&mut next);
+        if !rules.is_up(next.leader)
+            && rules.mirroring.force_on_failure
+            && next.heir(rules, |_| true).is_none()
+        {
+            next.recall_retained(rules);
+        }
         if !rules.is_up(next.leader)
             && let Some(heir) = next.heir(rules, |mirror| mirror.synced || rules.mirroring.force_on_failure)
         {
@@ -249,6 +260,7 @@ impl Placement {
             self.mirrors.push(Mirror { node: self.leader, since: self.version + 1, synced: true });
         }
         if self.forced {
+            self.salvaging = true;
             self.mirrors.iter_mut().for_each(|mirror| mirror.synced = false);
         }
         self.leader = node;
@@ -257,7 +269,17 @@ impl Placement {
         self.shunned.clear();
     }
 
+    fn recall_retained(&mut self, rules: Rules<'_>) {
+        let since = self.version + 1;
+        let reachable =
+            self.retained.extract_if(.., |node| rules.is_up(*node) && !self.shunned.contains(node));
+        self.mirrors.extend(reachable.map(|node| Mirror { node, since, synced: false }));
+    }
+
     fn adjust_mirrors(&mut self, rules: Rules<'_>, returned: Option<NodeId>) {
+        if self.salvaging {
+            self.recall_retained(rules);
+        }
         let (wanted, full_count) = self.wanted_copies(rules, returned);
         for &node in wanted.iter().filter(|node| **node != self.leader) {
             if self.mirror(node).is_none() {
@@ -279,15 +301,14 @@ impl Placement {
         // A working copy that is no longer wanted goes only when those that replace it are in sync.
         let useful = |mirror: &Mirror| {
             wanted.contains(&mirror.node)
-                || (mirror.synced
-                    && !whole
+                || ((self.salvaging || (mirror.synced && !whole))
                     && rules.is_up(mirror.node)
                     && !self.shunned.contains(&mirror.node))
         };
         let (kept, dropped): (Vec<_>, Vec<_>) = self.mirrors.iter().copied().partition(useful);
         self.mirrors = kept;
-        self.retained.extend(dropped.iter().filter(|mirror| mirror.synced).map(|mirror| mirror.node));
-        let complete = whole && wanted.len() >= full_count;
+        self.retained.extend(dropped.iter().map(|mirror| mirror.node));
+        let complete = whole && wanted.len() >= full_count && !self.salvaging;
         self.retained.retain(|node| !complete && !wanted.contains(node) && rules.member(*node).is_some());
         self.shunned.retain(|node| rules.is_up(*node));
     }

@@ -85,7 +85,7 @@ fn dead_leader_is_kept_until_its_replacement_is_in_sync() {
 fn returning_copy_displaces_a_replacement_that_is_still_filling() {
     let mut cluster = Cluster::new(Copies::Exactly(2));
     cluster.down(1);
-    assert_eq!(cluster.restart(1), "2 ?1");
+    assert_eq!(cluster.restart(1), "2 ?1 -3");
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn joining_mirror_is_promoted_only_on_request() {
     assert_eq!(cluster.down(2), "2 ?3 -1");
     assert_eq!(cluster.restart(1), "2 ?3 -1");
     cluster.mirroring.force_on_failure = true;
-    assert_eq!(cluster.down(2), "3 ?1");
+    assert_eq!(cluster.down(2), "3 ?1 -2");
     assert!(cluster.placement.forced);
 }
 
@@ -121,8 +121,8 @@ fn unreachable_mirror_is_replaced_but_never_leaves_one_copy() {
     let mut cluster = Cluster::new(Copies::Exactly(2));
     assert_eq!(cluster.step(Step::Shun(NodeId(2))), "1 ?3 -2");
     assert_eq!(cluster.step(Step::Shun(NodeId(3))), "1 ?3 -2");
-    assert_eq!(cluster.down(3), "1 ?2");
-    assert_eq!(cluster.down(2), "1");
+    assert_eq!(cluster.down(3), "1 ?2 -3");
+    assert_eq!(cluster.down(2), "1 -3 -2");
 }
 
 #[test]

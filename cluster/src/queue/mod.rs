@@ -103,7 +103,7 @@ impl Leader {
         let epoch = queue.placement.epoch;
         let copies = Replicator::new(contents, &queue, context);
         let ledger = &copies.contents.ledger;
-        let ready = copies.held().without(&ledger.doomed);
+        let ready = copies.contents.held().without(&ledger.doomed);
         let seal = ledger.seal.as_ref().filter(|seal| seal.epoch.0 + 1 == epoch.0);
         Self {
             phase: Phase::Proving,

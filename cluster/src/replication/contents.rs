@@ -52,6 +52,11 @@ impl Contents {
         }
     }
 
+    /// The live messages that this copy can supply.
+    pub fn held(&self) -> IdSet {
+        self.ledger.live.without(&self.missing)
+    }
+
     /// `wanted_soon` keeps new messages in memory although they are on disk.
     pub fn apply(&mut self, change: Change, wanted_soon: bool, context: &mut Context) {
         let in_memory = |ids: &IdSet| self.spilled.is_empty() && self.ledger.transient.covers(ids);

@@ -29,6 +29,9 @@ pub struct Replicator {
     /// The placement version that a proposal is out for, and when to repeat it.
     proposed: Option<(u64, u64)>,
     readmit_at_ms: u64,
+    /// After a forced promotion: the ids that have been live here, so that a merge does not revive them.
+    known: IdSet,
+    merged: Vec<NodeId>,
 }
 
 struct Uncommitted {
@@ -70,6 +73,8 @@ impl Replicator {
         let recovered = (contents.unproven && epoch.0 > 1).then_some(inherited);
         contents.restart_indexes();
         let mut replicator = Self {
+            known: if queue.placement.forced { contents.ledger.live.clone() } else { IdSet::default() },
+            merged: Vec::new(),
             contents,
             committed: 0,
             followers: Vec::new(),
@@ -169,6 +174,21 @@ impl Replicator {
             }
             from_mirror::Kind::Whole(_) => follower.whole = true,
             from_mirror::Kind::Ahead(_) => follower.ahead = true,
+            from_mirror::Kind::Offer(ids) => {
+                let new = ids.without(&self.known).without(&self.contents.ledger.live);
+                warn!(
+                    vhost = &*queue.vhost,
+                    queue = &*queue.name,
+                    messages = new.len(),
+                    "taking over messages that the forced promotion had left behind"
+                );
+                self.known.insert_all(&new);
+                self.contents.ledger.live.insert_all(&new);
+                self.contents.missing.insert_all(&new);
+                self.merged.push(node);
+                // Every mirror has to learn of the new ids.
+                queue.placement.mirrors.iter().for_each(|mirror| self.link_changed(mirror.node));
+            }
             from_mirror::Kind::Lost(_) => self.link_changed(node),
             from_mirror::Kind::Fetch(ids) => {
                 if let Some(fill) = self.contents.serve(&ids, (node, stream), context) {
@@ -205,9 +225,10 @@ impl Replicator {
                 follower.stream = Some(context.serial());
                 let owed = self.uncommitted.iter().map(|change| change.stored).collect();
                 let ledger = self.contents.ledger.image();
+                let merge = queue.placement.forced && !self.merged.contains(&follower.node);
                 follower.send(
                     queue,
-                    to_mirror::Kind::Open(Open { ledger, owed, recovered: self.recovered }),
+                    to_mirror::Kind::Open(Open { ledger, owed, recovered: self.recovered, merge }),
                     context,
                 );
             }
@@ -248,6 +269,16 @@ impl Replicator {
         Some(now + PROPOSE_AGAIN_MS)
     }
 
+    /// Whether some other copy may still have a message that this one lacks.
+    fn needs_salvage(&self, queue: &Queue) -> bool {
+        let (placement, missing) = (&queue.placement, &self.contents.missing);
+        let lacking =
+            !self.contents.ledger.transient.covers(missing) || (placement.forced && placement.salvaging);
+        let exhausted =
+            |follower: &Follower| follower.holds.is_some() && follower.fetcher.is_done_with(missing);
+        lacking && !(placement.retained.is_empty() && self.followers.iter().all(exhausted))
+    }
+
     /// Each step that will be called for unless something happens, and when.
     fn steps(&self, queue: &Queue, sealed: bool, context: &Context) -> impl Iterator<Item = (u64, Step)> {
         let placement = &queue.placement;
@@ -274,14 +305,11 @@ impl Replicator {
         let hung_disk =
             heir.map(|heir| (context.disk_progress_ms + STALL_PATIENCE_MS, Step::YieldTo(heir.node)));
         let hand_over = (sealed && self.committed == self.index()).then_some((0, Step::HandOver));
-        for_followers
+        // It comes first, so that no other step can cost a copy that is still needed.
+        let salvaging = Some(self.needs_salvage(queue)).filter(|needed| *needed != placement.salvaging);
+        (salvaging.map(|needed| (0, Step::Salvaging(needed))).into_iter().chain(for_followers))
             .chain(reachable.map(|node| (self.readmit_at_ms, Step::Readmit(*node))))
             .chain(hung_disk)
             .chain(hand_over)
-    }
-
-    /// The live messages that this copy can supply.
-    pub fn held(&self) -> IdSet {
-        self.contents.ledger.live.without(&self.contents.missing)
     }
 }

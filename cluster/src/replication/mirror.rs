@@ -15,6 +15,8 @@ use crate::{
 pub struct Mirror {
     pub contents: Contents,
     stream: Option<Stream>,
+    /// A stream whose `Open` has been answered with something for the leader to act on first.
+    declined: Option<u64>,
 }
 
 struct Stream {
@@ -36,7 +38,7 @@ fn send(queue: &Queue, stream: u64, kind: from_mirror::Kind, context: &mut Conte
 
 impl Mirror {
     pub fn new(contents: Contents) -> Self {
-        Self { contents, stream: None }
+        Self { contents, stream: None, declined: None }
     }
 
     /// The leader will open a new stream.
@@ -69,17 +71,26 @@ impl Mirror {
                     stream.opened = stream.fetched;
                 }
             }
+            _ if self.declined == Some(id) => {}
             _ => send(queue, id, from_mirror::Kind::Lost(Empty {}), context),
         }
     }
 
     fn open(&mut self, queue: &Queue, id: u64, open: Open, context: &mut Context) {
         self.link_lost(queue, context);
+        self.declined = Some(id);
         let may_lead = queue.placement.mirror(context.node).is_some_and(|mirror| mirror.synced);
         if may_lead && open.recovered.is_some_and(|leader| leader < self.contents.ledger.summary.last_durable)
         {
             return send(queue, id, from_mirror::Kind::Ahead(Empty {}), context);
         }
+        if open.merge && self.contents.ledger.summary.position.epoch < queue.placement.epoch {
+            let offer = self.contents.held().without(&open.ledger.live);
+            if !offer.is_empty() {
+                return send(queue, id, from_mirror::Kind::Offer(offer), context);
+            }
+        }
+        self.declined = None;
         self.contents.reset(open.ledger, context);
         let opened = self.contents.ticket();
         self.stream = Some(Stream {
