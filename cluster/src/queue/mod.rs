@@ -150,6 +150,10 @@ impl Leader {
     pub fn link_changed(&mut self, node: NodeId, context: &Context) {
         self.copies.link_changed(node);
         self.sessions.link_changed(node, context);
+        // The client will ask again, if it is still the same one.
+        self.postponed.retain(|(caller, _)| caller.node != node);
+        self.replies.retain(|(_, caller, _)| caller.node != node);
+        self.questions.retain(|(_, caller, _)| caller.node != node);
     }
 
     pub fn handle_mirror(&mut self, from: (NodeId, u64), message: from_mirror::Kind, context: &mut Context) {

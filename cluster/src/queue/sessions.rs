@@ -24,7 +24,8 @@ pub struct Sessions {
 struct Session {
     node: NodeId,
     boot: u64,
-    stream: u64,
+    /// `None` once its link has broken: the next link may lead to another boot, with the same numbers.
+    stream: Option<u64>,
     /// Set when the link breaks. Only a new attach clears it.
     ends_ms: Option<u64>,
 }
@@ -37,7 +38,7 @@ impl Sessions {
     }
 
     pub fn stream(&self, node: NodeId) -> Option<u64> {
-        self.get(node).map(|session| session.stream)
+        self.get(node).and_then(|session| session.stream)
     }
 
     pub fn boot(&self, node: NodeId) -> Option<u64> {
@@ -56,6 +57,7 @@ impl Sessions {
     pub fn link_changed(&mut self, node: NodeId, context: &Context) {
         if let Some(since) = context.link_down_since(node) {
             for session in self.open.iter_mut().filter(|session| session.node == node) {
+                session.stream = None;
                 session.ends_ms.get_or_insert(since + UNREACHABLE_AFTER_MS);
             }
         }
@@ -94,7 +96,7 @@ impl Leader {
         }
         let before = self.remove_consumers_of(node, context);
         self.sessions.open.retain(|session| session.node != node);
-        self.sessions.open.push(Session { node, boot: attach.boot, stream, ends_ms: None });
+        self.sessions.open.push(Session { node, boot: attach.boot, stream: Some(stream), ends_ms: None });
         let mut unclaimed = before.ids.clone();
         for Holding { consumer, ids, weight, subscription } in attach.holdings {
             let mut claimed: IdSet = self.ready.among(&ids);
