@@ -132,6 +132,7 @@ impl Journal {
         self.sync()?;
         if self.active.unmarked {
             self.active.write(&self.active.encoder())?;
+            self.active.file.sync()?;
         }
         Ok(())
     }

@@ -260,7 +260,9 @@ impl Leader {
     pub fn seal(&mut self, context: &mut Context) {
         if self.phase == Phase::Serving {
             self.phase = Phase::Sealed;
-            let seal = Seal { epoch: self.queue.placement.epoch, delivered: self.delivered.clone() };
+            let mut seal = Seal { epoch: self.queue.placement.epoch, delivered: self.delivered.clone() };
+            // Nothing is known of their past, and the next leader may have them.
+            seal.delivered.insert_all(&self.copies.contents.missing);
             self.record(Some(change::Kind::Seal(seal)), false, context);
         }
     }
