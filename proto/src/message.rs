@@ -20,7 +20,7 @@ const NO_TTL: u64 = u64::MAX;
 pub struct Message<'a> {
     pub exchange: &'a [u8],
     pub routing_key: &'a [u8],
-    /// A field table with the `BCC` header. Consumers never see it, but dead-lettering routes by it.
+    /// A field table that consumers never see. Dead-lettering routes by its `BCC`, and prefers its `CC`.
     pub hidden_keys: &'a [u8],
     /// AMQP's property flags and list, as the publisher sent them.
     pub properties: &'a [u8],

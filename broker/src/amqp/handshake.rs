@@ -67,9 +67,8 @@ impl Handshake {
                 locales,
             },
         );
-        // As in RabbitMQ, a login may be larger than the least frame size.
         Self {
-            terms: Terms { frame_max: 2 * FRAME_MIN_SIZE, ..Terms::default() },
+            terms: Terms { frame_max: FRAME_MIN_SIZE, ..Terms::default() },
             expected: "connection.start-ok",
             from,
         }

@@ -35,21 +35,24 @@ pub fn send(
     ) else {
         return;
     };
-    let mut keys: Vec<_> =
-        std::iter::once(message.routing_key).chain(routing::extra_keys(properties.header("CC"))).collect();
+    let hidden = RawTable::parse(message.hidden_keys).unwrap_or_default();
+    let copies = routing::extra_keys(hidden.get("CC").or_else(|| properties.header("CC")));
+    let mut keys: Vec<_> = std::iter::once(message.routing_key).chain(copies).collect();
     let mut headers = properties.headers.unwrap_or_default().to_table();
     let deaths =
         record_death(&mut headers, &queue.name, death, (message.exchange, &keys), properties.expiration);
-    let mut hidden_keys = message.hidden_keys;
-    match &queue.settings.dead_letter_routing_key {
+    let hidden_keys = match &queue.settings.dead_letter_routing_key {
         Some(key) => {
-            (keys, hidden_keys) = (vec![key.as_bytes()], &[]);
-            headers.remove("CC");
+            keys = vec![key.as_bytes()];
+            // Consumers still see the header, but no later death may route by it.
+            let mask = properties.header("CC").map(|_| Table::new().with("CC", Value::Void).to_bytes());
+            mask.unwrap_or_default()
         }
-        None => keys.extend(routing::extra_keys(
-            RawTable::parse(hidden_keys).ok().and_then(|table| table.get("BCC")),
-        )),
-    }
+        None => {
+            keys.extend(routing::extra_keys(hidden.get("BCC")));
+            message.hidden_keys.to_vec()
+        }
+    };
     let headers = headers.to_bytes();
     let Ok(headers) = RawTable::parse(&headers) else { return };
     let mut targets = routing::route(state, vhost, exchange, &keys, headers);
@@ -60,7 +63,7 @@ pub fn send(
     let letter = Message {
         exchange: exchange.as_bytes(),
         routing_key: keys[0],
-        hidden_keys,
+        hidden_keys: &hidden_keys,
         properties: &properties.to_bytes(),
         body: message.body,
         ttl_ms: None,

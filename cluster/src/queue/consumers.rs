@@ -56,7 +56,10 @@ struct Consumer {
 enum Gate {
     Open,
     Shut,
+    /// It keeps its turn until the channel answers.
     Asked,
+    /// The channel is full, or slow to answer.
+    PutOff,
     Granted(u32),
 }
 
@@ -65,7 +68,7 @@ pub struct Room {
     pub key: Key,
     pub messages: u64,
     pub bytes: u64,
-    /// It needs a grant first.
+    /// It needs a grant first, which may have been asked for already.
     pub must_ask: bool,
 }
 
@@ -75,8 +78,8 @@ impl Holder {
         let prefetch = u64::from(consumer.subscription.prefetch);
         let free = if prefetch == 0 { u64::MAX } else { prefetch.saturating_sub(self.held.ids.len()) };
         let messages = match consumer.gate {
-            Gate::Open | Gate::Shut => free,
-            Gate::Asked => 0,
+            Gate::Open | Gate::Shut | Gate::Asked => free,
+            Gate::PutOff => 0,
             Gate::Granted(count) => free.min(count.into()),
         };
         let bytes = DELIVERY_WINDOW_BYTES.saturating_sub(consumer.bytes_under_way);
@@ -84,7 +87,7 @@ impl Holder {
             key,
             messages,
             bytes,
-            must_ask: consumer.gate == Gate::Shut,
+            must_ask: matches!(consumer.gate, Gate::Shut | Gate::Asked),
         })
     }
 
@@ -162,13 +165,14 @@ impl Consumers {
             Some(steer::Kind::Credit(bytes)) => {
                 consumer.bytes_under_way = consumer.bytes_under_way.saturating_sub(bytes)
             }
-            Some(steer::Kind::Grant(count)) if consumer.gate != Gate::Open => {
+            Some(steer::Kind::Grant(0)) if consumer.gate == Gate::Asked => consumer.gate = Gate::PutOff,
+            Some(steer::Kind::Grant(count @ 1..)) if consumer.gate != Gate::Open => {
                 consumer.gate = Gate::Granted(count)
             }
             Some(steer::Kind::Gated(gated)) => consumer.gate = if gated { Gate::Shut } else { Gate::Open },
             _ => {}
         });
-        if let Some(steer::Kind::Grant(_)) = steer.kind {
+        if let Some(steer::Kind::Grant(1..)) = steer.kind {
             self.granted.push(key);
         }
     }
@@ -201,8 +205,28 @@ impl Consumers {
         self.active
     }
 
-    pub fn asked(&mut self, key: Key) {
-        self.edit_consumer(key, |consumer| consumer.gate = Gate::Asked);
+    /// Of the next `count` consumers, those whose channels have to be asked now. They count as asked.
+    pub fn ask(&mut self, count: u64) -> Vec<Room> {
+        let mut keys = match self.single_active {
+            true => Vec::from_iter(self.active()),
+            false => self.rotation.iter().take(count as usize).map(|(.., key)| *key).collect(),
+        };
+        keys.retain(|key| self.replace_gate(*key, Gate::Shut, Gate::Asked));
+        keys.into_iter().filter_map(|key| self.holders.get(&key)?.room(key)).collect()
+    }
+
+    /// Consumers whose channels have not answered lose their turns.
+    pub fn stop_waiting(&mut self) {
+        for key in self.rotation.iter().map(|(.., key)| *key).collect::<Vec<_>>() {
+            self.replace_gate(key, Gate::Asked, Gate::PutOff);
+        }
+    }
+
+    fn replace_gate(&mut self, key: Key, old: Gate, new: Gate) -> bool {
+        self.edit(key, |holder| {
+            let consumer = holder.consumer.as_mut().filter(|consumer| consumer.gate == old);
+            consumer.map(|consumer| consumer.gate = new).is_some()
+        })
     }
 
     /// Takes back all grants, and returns whose they were.

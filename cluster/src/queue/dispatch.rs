@@ -3,7 +3,7 @@
 use leveret_proto::{
     IdRange, IdSet,
     message::Message,
-    queue::{DeathReason, Delivery, Demand, Got, Run, reply::Answer, to_client},
+    queue::{DeathReason, Delivery, Demand, Got, Run, Weight, reply::Answer, to_client},
 };
 use leveret_storage::Loaded;
 
@@ -23,6 +23,15 @@ const RANGES_PER_READ: usize = 1024;
 /// The next read starts when this few messages are left in memory.
 const READ_AHEAD_MESSAGES: u64 = 512;
 const DEAD_LETTER_BYTES_UNDER_WAY: usize = 1 << 20;
+/// How long deliveries wait for a channel to say whether it has room.
+const GRANT_PATIENCE_MS: u64 = 100;
+
+/// Deliveries wait for a grant. Until it comes, nothing expires or is dropped that it might have taken.
+#[derive(Clone, Copy)]
+pub(super) struct Asking {
+    expired_by_ms: u64,
+    pub until_ms: u64,
+}
 
 enum Head {
     Empty,
@@ -47,6 +56,9 @@ impl Leader {
         }
         if self.sessions.are_complete() {
             self.deliver(arrival_ms.saturating_sub(1), context);
+            if self.asking.is_some() {
+                return self.send_dead_letters(context);
+            }
             self.drop_head(context);
             // This also sets the timer for the head's expiry.
             self.head(context.now.unix_ms, context);
@@ -55,6 +67,10 @@ impl Leader {
             match question {
                 Question::Inspect => self.reply(caller, Answer::Counts(self.counts()), context),
                 Question::Purge => self.purge(caller, context),
+                Question::Cancel(consumer) => {
+                    self.cancel(caller, consumer, false, context);
+                    context.woken.push(self.queue.id);
+                }
                 Question::Close(close) => {
                     let answer = self.close(close, context);
                     self.reply(caller, answer, context);
@@ -64,6 +80,8 @@ impl Leader {
                         Head::At(ids) => self.hand_out((caller.node, consumer), ids.take(1), context),
                         Head::Empty | Head::OnDisk => None,
                     };
+                    // What has expired behind it does not count as remaining.
+                    self.head(context.now.unix_ms, context);
                     self.reply(caller, Answer::Got(Got { delivery, remaining: self.ready.len() }), context);
                     context.woken.push(self.queue.id);
                 }
@@ -76,7 +94,7 @@ impl Leader {
         let (after, _, question) = *self.questions.front()?;
         let due = self.phase == Phase::Serving && after <= self.copies.committed;
         let answerable = match question {
-            Question::Inspect => true,
+            Question::Inspect | Question::Cancel(_) => true,
             Question::Purge | Question::Close(_) => self.sessions.are_complete(),
             Question::Get(_) => {
                 self.sessions.are_complete()
@@ -87,6 +105,9 @@ impl Leader {
     }
 
     fn deliver(&mut self, expired_by_ms: u64, context: &mut Context) {
+        let asking = self.asking.take();
+        let expired_by_ms = asking.map_or(expired_by_ms, |asking| asking.expired_by_ms);
+        let until_ms = asking.map_or(context.now.ms + GRANT_PATIENCE_MS, |asking| asking.until_ms);
         let (ready, available) = (self.ready.len(), self.consumers.available());
         let share = if ready <= ONE_BY_ONE && available > 1 { 1 } else { ready.div_ceil(available.max(1)) };
         while let Some(Room { key, messages, bytes, must_ask }) = self.consumers.next() {
@@ -97,9 +118,12 @@ impl Leader {
                 Head::OnDisk => return,
             };
             if must_ask {
-                self.consumers.asked(key);
-                let count = messages.min(self.ready.len()).min(u16::MAX.into()) as u32;
-                self.send(key.0, to_client::Kind::Wants(Demand { consumer: key.1, count }), context);
+                self.ask_for_grants(context);
+                if context.now.ms < until_ms {
+                    self.asking = Some(Asking { expired_by_ms, until_ms });
+                    return;
+                }
+                self.consumers.stop_waiting();
                 continue;
             }
             let (ttl_ms, mut sent) = (self.queue.settings.message_ttl_ms, 0);
@@ -114,9 +138,19 @@ impl Leader {
         }
         for (node, consumer) in self.consumers.revoke_grants() {
             self.send(node, to_client::Kind::Spent(consumer), context);
+            if !self.ready.is_empty() {
+                context.woken.push(self.queue.id);
+            }
         }
         if self.consumers.count() > 0 {
             self.read_ahead(context);
+        }
+    }
+
+    fn ask_for_grants(&mut self, context: &mut Context) {
+        for Room { key: (node, consumer), messages, .. } in self.consumers.ask(self.ready.len()) {
+            let count = messages.min(self.ready.len()).min(u16::MAX.into()) as u32;
+            self.send(node, to_client::Kind::Wants(Demand { consumer, count }), context);
         }
     }
 
@@ -195,8 +229,13 @@ impl Leader {
     }
 
     fn is_over_limit(&self) -> bool {
+        self.was_over_limit(Weight::default())
+    }
+
+    /// Leaves out messages that are neither held nor ready at this moment.
+    pub(super) fn was_over_limit(&self, returning: Weight) -> bool {
         let (length, bytes) = self.ready_size();
-        self.exceeds_limit(length, bytes)
+        self.exceeds_limit(length, bytes.saturating_sub(returning.total()))
     }
 
     /// Staged messages are left out: consumers have not had their chance to take them.
@@ -206,7 +245,7 @@ impl Leader {
         (self.ready.len(), self.ready_weight().total().saturating_sub(staged))
     }
 
-    fn drop_head(&mut self, context: &mut Context) {
+    pub(super) fn drop_head(&mut self, context: &mut Context) {
         while self.is_over_limit() {
             let Head::At(ids) = self.head(context.now.unix_ms, context) else { return };
             let (mut length, mut bytes) = self.ready_size();

@@ -19,7 +19,7 @@ use leveret_storage::Loaded;
 use tracing::{error, info};
 
 pub use self::consumers::DELIVERY_WINDOW_BYTES;
-use self::{consumers::Consumers, sessions::Sessions};
+use self::{consumers::Consumers, dispatch::Asking, sessions::Sessions};
 use crate::{
     context::{Context, Read},
     metadata::state::{Queue, State},
@@ -57,6 +57,7 @@ pub struct Leader {
     unburied: VecDeque<IdRange>,
     burying_bytes: usize,
     reading: bool,
+    asking: Option<Asking>,
     /// The message last seen at the head, the queue's time to live then, and when that message expires.
     head_expiry: Option<(MessageId, Option<u64>, Option<u64>)>,
     cold_at_ms: Option<u64>,
@@ -93,6 +94,8 @@ struct Caller {
 #[derive(Clone, Copy)]
 enum Question {
     Get(ConsumerId),
+    /// The consumer still gets what was published before it.
+    Cancel(ConsumerId),
     Inspect,
     Purge,
     Close(Close),
@@ -120,6 +123,7 @@ impl Leader {
             questions: VecDeque::new(),
             burying_bytes: 0,
             reading: false,
+            asking: None,
             head_expiry: None,
             cold_at_ms: None,
             used_ms: context.now.ms,
@@ -191,7 +195,7 @@ impl Leader {
             request::Kind::Publish(publish) => return self.publish(caller, publish, context),
             request::Kind::Settle(settle) => return self.settle(caller, &settle, context),
             request::Kind::Subscribe(subscribe) => return self.subscribe(caller, subscribe, context),
-            request::Kind::Cancel(consumer) => return self.cancel(caller, consumer, false, context),
+            request::Kind::Cancel(consumer) => Question::Cancel(consumer),
             request::Kind::Release(consumer) => return self.cancel(caller, consumer, true, context),
             request::Kind::Get(consumer) => {
                 self.used_ms = context.now.ms;
@@ -325,12 +329,15 @@ impl Leader {
             self.copies.contents.shrink(context);
         }
         let handing_over = self.phase == Phase::Sealed && !context.stopping;
-        let head_expiry = self.head_expiry.filter(|_| self.phase == Phase::Serving).and_then(|(.., at)| at);
+        let serving = self.phase == Phase::Serving;
+        let head_expiry =
+            self.head_expiry.filter(|_| serving && self.asking.is_none()).and_then(|(.., at)| at);
         let deadlines = [
             self.copies.propose(&self.queue, handing_over, context),
             self.delete_when_due(context),
             self.sessions.next_deadline(),
             head_expiry.map(|at| context.now.ms + at.saturating_sub(context.now.unix_ms)),
+            self.asking.filter(|_| serving).map(|asking| asking.until_ms),
             self.cold_at_ms,
         ];
         deadlines.into_iter().flatten().min()

@@ -88,7 +88,7 @@ impl Leader {
         IdRange { series: MessageId::series(priority, self.queue.placement.epoch), start, count }
     }
 
-    /// How many of the messages the queue accepts. Those that consumers take at once need no room.
+    /// How many of the messages the queue accepts. Those that consumers take at once need room only one at a time.
     fn room_for(&mut self, run: &Run) -> u64 {
         let settings = &self.queue.settings;
         let (max_length, max_bytes) = match (settings.overflow, settings.max_length, settings.max_bytes) {
@@ -100,11 +100,12 @@ impl Leader {
         if passing >= length {
             (length, bytes) = (0, 0);
         }
-        let passing = passing.saturating_sub(self.ready_count()).min(run.ids.count);
-        let fitting = run.messages().skip(passing as usize).take_while(|message| {
+        let passing = passing.saturating_sub(self.ready_count());
+        let fitting = run.messages().zip(0..).take_while(|(message, at)| {
+            (length, bytes) = if *at <= passing && passing > 0 { (0, 0) } else { (length, bytes) };
             (length, bytes) = (length + 1, bytes + message.body.len() as u64);
             length <= max_length && bytes <= max_bytes
         });
-        passing + fitting.count() as u64
+        fitting.count() as u64
     }
 }

@@ -63,6 +63,8 @@ pub struct Gate {
     /// Held by consumers, or granted to them.
     used: u64,
     wanting: VecDeque<(ConsumerId, u32)>,
+    /// How many at the front of `wanting` have been told to wait.
+    put_off: usize,
 }
 
 impl Holder {
@@ -81,7 +83,8 @@ impl Holder {
         }
     }
 
-    fn is_gated(&self) -> bool {
+    /// Whether what it holds counts toward the channel's limit. One that does not still has to wait for room.
+    fn is_counted(&self) -> bool {
         self.tag.is_some() && !self.no_ack
     }
 }
@@ -109,7 +112,7 @@ impl Channel {
                 let (resource, kind) = (session.visitor.queue(&queue.name), value.type_name());
                 Err(refusal!(
                     PreconditionFailed,
-                    "invalid arg '{name}' for {resource}: {{unacceptable_type,{kind}}}"
+                    "invalid arg '{name}' for {resource}: \"expected integer, got {kind}\""
                 ))
             }
             value => Ok(value.and_then(Value::as_i64)),
@@ -124,7 +127,7 @@ impl Channel {
             prefetch: if options.no_ack { 0 } else { self.consumer_prefetch.into() },
             priority,
             exclusive: options.exclusive,
-            gated: holder.is_gated() && self.gate.limit > 0,
+            gated: self.gate.limit > 0,
         };
         self.consumers.insert(tag, consumer);
         self.add_holder(consumer, holder, session);
@@ -258,7 +261,7 @@ impl Channel {
         let holder = self.holders.get_mut(&consumer)?;
         let queue = holder.queue.id;
         holder.held -= count;
-        if holder.is_gated() {
+        if holder.is_counted() {
             self.gate.used -= count;
         }
         if holder.held == 0 && !holder.active {
@@ -350,7 +353,7 @@ impl Channel {
             );
         }
         holder.held += run.ids.count;
-        if holder.is_gated() {
+        if holder.is_counted() {
             self.gate.used += run.ids.count;
         }
         if holder.no_ack {
@@ -419,8 +422,8 @@ impl Channel {
             self.consumer_prefetch = count;
         }
         if (std::mem::replace(&mut self.gate.limit, limit) > 0) != (limit > 0) {
-            self.gate.wanting.clear();
-            for (consumer, holder) in self.holders.iter().filter(|(_, holder)| holder.is_gated()) {
+            (self.gate.wanting, self.gate.put_off) = Default::default();
+            for (consumer, holder) in self.holders.iter().filter(|(_, holder)| holder.tag.is_some()) {
                 session.client.steer(holder.queue.id, *consumer, steer::Kind::Gated(limit > 0));
             }
         }
@@ -429,12 +432,21 @@ impl Channel {
     pub(super) fn grant(&mut self, session: &mut Session) {
         let gate = &mut self.gate;
         while let Some((consumer, wanted)) = gate.wanting.pop_front_if(|_| gate.used < gate.limit) {
+            gate.put_off = gate.put_off.saturating_sub(1);
             if let Some(holder) = self.holders.get_mut(&consumer).filter(|holder| holder.active) {
-                let count =
-                    (gate.limit - gate.used).div_ceil(gate.wanting.len() as u64 + 1).min(wanted.into());
-                holder.reserved += count;
-                gate.used += count;
+                let mut count = u64::from(wanted);
+                if holder.is_counted() {
+                    count = count.min((gate.limit - gate.used).div_ceil(gate.wanting.len() as u64 + 1));
+                    holder.reserved += count;
+                    gate.used += count;
+                }
                 session.client.steer(holder.queue.id, consumer, steer::Kind::Grant(count as u32));
+            }
+        }
+        // A queue keeps a consumer's turn until it has an answer.
+        for (consumer, _) in gate.wanting.range(std::mem::replace(&mut gate.put_off, gate.wanting.len())..) {
+            if let Some(holder) = self.holders.get(consumer) {
+                session.client.steer(holder.queue.id, *consumer, steer::Kind::Grant(0));
             }
         }
     }

@@ -312,7 +312,11 @@ fn check_user_id(properties: &Properties<'_>, session: &Session) -> Result {
 
 fn parse_expiration(expiration: &[u8]) -> Result<u64> {
     let expiration = String::from_utf8_lossy(expiration);
-    let fault = match expiration.parse::<i128>() {
+    let sign = usize::from(expiration.starts_with(['-', '+']));
+    let digits = expiration[sign..].bytes().take_while(u8::is_ascii_digit).count();
+    let (number, rest) = expiration.split_at(sign + digits);
+    let fault = match number.parse::<i128>() {
+        Ok(_) if !rest.is_empty() => format!("{{leftover_string,{rest:?}}}"),
         Ok(ms) if ms < 0 => format!("{{value_negative,{ms}}}"),
         Ok(ms) if ms > MAX_TTL_MS.into() => format!("{{value_too_large,{ms}}}"),
         Ok(ms) => return Ok(ms as u64),

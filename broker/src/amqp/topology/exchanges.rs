@@ -5,7 +5,7 @@ use leveret_cluster::metadata::state::{
 };
 use leveret_proto::amqp::{Method, Table};
 
-use super::{check_not_reserved, check_same, check_same_argument};
+use super::{check_forwarding, check_not_reserved, check_same, check_same_argument};
 use crate::{
     amqp::{
         errors::{Resource, Result, refusal},
@@ -38,18 +38,7 @@ pub async fn declare(mut visitor: Visitor, name: String, spec: ExchangeSpec) -> 
     } else {
         let resource = visitor.exchange(&name);
         check_not_reserved(resource)?;
-        if let Some(value) = spec.arguments.get(ALTERNATE_EXCHANGE) {
-            let kind = value.type_name();
-            let invalid = || {
-                refusal!(
-                    PreconditionFailed,
-                    "invalid type '{kind}' for arg '{ALTERNATE_EXCHANGE}' in {resource}"
-                )
-            };
-            let alternate = value.as_str().ok_or_else(invalid)?;
-            visitor.check(Right::Read, resource)?;
-            visitor.check(Right::Write, visitor.exchange(alternate))?;
-        }
+        check_forwarding(&visitor, resource, ALTERNATE_EXCHANGE, &spec.arguments)?;
         let command = Command::DeclareExchange {
             vhost: visitor.vhost.clone(),
             name: name.as_str().into(),
@@ -96,10 +85,10 @@ pub struct Link {
 
 impl Link {
     pub async fn bind(self, mut visitor: Visitor, reply: Method<'static>) -> Result<Method<'static>> {
-        let binding = self.resolve(&visitor)?;
+        self.check_rights(&visitor)?;
         let source = visitor.vhost()?.exchanges.get(self.source.as_str());
         let source = source.ok_or_else(|| visitor.exchange(&self.source).not_found())?;
-        let binding = binding.ok_or_else(|| self.target(&visitor).not_found())?;
+        let binding = self.resolve(&visitor)?.ok_or_else(|| self.target(&visitor).not_found())?;
         if source.spec.kind == ExchangeKind::Headers {
             check_match_mode(&self.arguments)?;
         }
@@ -112,6 +101,7 @@ impl Link {
     }
 
     pub async fn unbind(self, mut visitor: Visitor, reply: Method<'static>) -> Result<Method<'static>> {
+        self.check_rights(&visitor)?;
         match self.resolve(&visitor)? {
             Some(binding) if visitor.vhost()?.has_binding(&binding) => {
                 visitor.change(Command::Unbind { vhost: visitor.vhost.clone(), binding }).await?;
@@ -125,12 +115,15 @@ impl Link {
         if self.to_queue { visitor.queue(&self.target) } else { visitor.exchange(&self.target) }
     }
 
-    /// Checks the rights. `None` if the target does not exist.
-    fn resolve(&self, visitor: &Visitor) -> Result<Option<Binding>> {
+    fn check_rights(&self, visitor: &Visitor) -> Result {
         visitor.check(Right::Write, self.target(visitor))?;
         check_not_default(&self.source)?;
         check_not_default(&self.target)?;
-        visitor.check(Right::Read, visitor.exchange(&self.source))?;
+        visitor.check(Right::Read, visitor.exchange(&self.source))
+    }
+
+    /// `None` if the target does not exist.
+    fn resolve(&self, visitor: &Visitor) -> Result<Option<Binding>> {
         Ok(visitor.destination(&self.target, self.to_queue)?.map(|destination| Binding {
             source: self.source.as_str().into(),
             route: Route { key: self.key.clone(), destination, arguments: self.arguments.clone().sorted() },

@@ -18,6 +18,7 @@ use super::{
     generated_name,
     session::{Session, Visitor},
 };
+use crate::auth::Right;
 
 pub enum Outcome {
     /// `None` for no-wait.
@@ -115,7 +116,7 @@ pub fn start(method: Method<'_>, last_queue: &str, session: &mut Session) -> Res
             queue_link(queue, exchange, routing_key, arguments)?.unbind(visitor, Method::QueueUnbindOk),
         ),
         Method::QueueDeclare { queue, passive: true, no_wait, .. } => {
-            queues::find(visitor, queue_name(queue, last_queue)?, no_wait).boxed()
+            queues::find(visitor, name(queue)?, no_wait).boxed()
         }
         Method::QueueDeclare { queue, durable, exclusive, auto_delete, no_wait, arguments, .. } => {
             let named = name(queue)?;
@@ -182,6 +183,16 @@ fn check_not_reserved(resource: Resource<'_>) -> Result {
         )),
         false => Ok(()),
     }
+}
+
+/// Naming an exchange to pass messages on to takes the rights to move them there.
+fn check_forwarding(visitor: &Visitor, resource: Resource<'_>, name: &str, arguments: &Table) -> Result {
+    let Some(value) = arguments.get(name) else { return Ok(()) };
+    let exchange = value.as_str().ok_or_else(|| {
+        refusal!(PreconditionFailed, "invalid type '{}' for arg '{name}' in {resource}", value.type_name())
+    })?;
+    visitor.check(Right::Read, resource)?;
+    visitor.check(Right::Write, visitor.exchange(exchange))
 }
 
 fn check_same<T: PartialEq + std::fmt::Display>(

@@ -5,11 +5,11 @@ use leveret_cluster::{
     metadata::state::{Command, Queue, QueueSpec, settings},
 };
 use leveret_proto::{
-    amqp::{Method, Value},
+    amqp::Method,
     queue::{Close, Counts, Empty, Inspect, Objection, reply::Answer, request},
 };
 
-use super::{Outcome, check_not_reserved, check_same, check_same_argument};
+use super::{Outcome, check_forwarding, check_not_reserved, check_same, check_same_argument};
 use crate::{
     amqp::{
         direct_reply,
@@ -104,13 +104,10 @@ pub async fn declare(
 }
 
 fn check_spec(visitor: &Visitor, resource: Resource<'_>, spec: &QueueSpec, generated: bool) -> Result {
+    check_forwarding(visitor, resource, "x-dead-letter-exchange", &spec.arguments)?;
     settings::check_arguments(&spec.arguments).map_err(|(name, fault)| {
         refusal!(PreconditionFailed, "invalid arg '{name}' for {resource}: {fault}")
     })?;
-    if let Some(exchange) = spec.arguments.get("x-dead-letter-exchange").and_then(Value::as_str) {
-        visitor.check(Right::Read, resource)?;
-        visitor.check(Right::Write, visitor.exchange(exchange))?;
-    }
     let properties = [
         (generated, "server-named"),
         (spec.auto_delete, "auto-delete"),
@@ -131,8 +128,11 @@ fn check_equivalent(resource: Resource<'_>, new: &QueueSpec, old: &QueueSpec) ->
     }
     check_same(resource, "durable", new.durable && new.owner.is_none(), old.durable && old.owner.is_none())?;
     check_same(resource, "auto_delete", new.auto_delete, old.auto_delete)?;
-    let same_type = settings::is_quorum(&new.arguments) == settings::is_quorum(&old.arguments);
-    let mut names = settings::argument_names().filter(|name| name != "x-queue-type" || !same_type);
+    let is_classic = |spec: &QueueSpec| {
+        spec.arguments.get("x-queue-type").is_none_or(|kind| kind.as_str() == Some("classic"))
+    };
+    let mut names = settings::compared_arguments(settings::is_quorum(&old.arguments))
+        .filter(|name| name != "x-queue-type" || !(is_classic(new) && is_classic(old)));
     names.try_for_each(|name| check_same_argument(resource, &name, &new.arguments, &old.arguments))
 }
 

@@ -40,7 +40,8 @@ enum Shape {
     /// A name, which must fit an AMQP short string.
     Text,
     Flag,
-    /// The words allowed, and RabbitMQ's name for any other.
+    Version,
+    /// The words allowed, and what RabbitMQ says of any other, which takes the place of `{}`.
     Word(&'static [&'static str], &'static str),
     /// Depends on `ha-mode`.
     MirrorParameters,
@@ -82,10 +83,14 @@ const KEYS: &[(&str, Scope, Shape)] = &[
         Scope::Both,
         Shape::Word(&["drop-head", "reject-publish", "reject-publish-dlx"], "invalid_overflow"),
     ),
-    ("queue-mode", Scope::Both, Shape::Word(&["default", "lazy"], "invalid_queue_mode")),
-    ("queue-version", Scope::Both, Shape::Number(1, 2)),
+    ("queue-mode", Scope::Both, Shape::Word(&["default", "lazy"], "\"unsupported queue mode '{}'\"")),
+    ("queue-version", Scope::Both, Shape::Version),
     ("single-active-consumer", Scope::Argument, Shape::Flag),
-    ("queue-type", Scope::Argument, Shape::Word(&["classic", "quorum", "stream"], "invalid_queue_type")),
+    (
+        "queue-type",
+        Scope::Argument,
+        Shape::Word(&["classic", "quorum", "stream"], "\"unsupported queue type '{}'\""),
+    ),
     ("quorum-initial-group-size", Scope::Argument, POSITIVE),
     ("target-group-size", Scope::Policy, POSITIVE),
     ("delivery-limit", Scope::Both, COUNT),
@@ -107,7 +112,7 @@ impl Shape {
         let wrong_type = || Some(format!("{{unacceptable_type,{}}}", value.type_name()));
         match *self {
             Self::Number(min, max) => match value.as_i64() {
-                None => wrong_type(),
+                None => Some(format!("\"expected integer, got {}\"", value.type_name())),
                 Some(0) if min > 0 => Some("{value_zero,0}".into()),
                 Some(number) if number < min => Some(format!("{{value_negative,{number}}}")),
                 Some(number) if number > max && max == MAX_TTL_MS => {
@@ -117,10 +122,14 @@ impl Shape {
                 Some(_) => None,
             },
             Self::Text => value.as_str().filter(|text| text.len() <= 255).map_or_else(wrong_type, |_| None),
+            Self::Version => match value.as_i64() {
+                Some(number @ (0 | 3..)) => Some(format!("\"unsupported queue version '{number}'\"")),
+                _ => COUNT.fault(value),
+            },
             Self::Flag => value.as_bool().map_or_else(wrong_type, |_| None),
-            Self::Word(words, other) => {
-                value.as_str().map_or_else(wrong_type, |word| (!words.contains(&word)).then(|| other.into()))
-            }
+            Self::Word(words, other) => value
+                .as_str()
+                .map_or_else(wrong_type, |word| (!words.contains(&word)).then(|| other.replace("{}", word))),
             Self::MirrorParameters => None,
         }
     }
@@ -130,6 +139,7 @@ impl Shape {
             Self::Number(min, i64::MAX) => format!("a whole number of {min} or more"),
             Self::Number(min, max) => format!("a whole number from {min} to {max}"),
             Self::Text => "a string of at most 255 bytes".into(),
+            Self::Version => "1 or 2".into(),
             Self::Flag => "true or false".into(),
             Self::Word(words, _) => format!("one of {}", words.join(", ")),
             Self::MirrorParameters => "a number or a list of nodes".into(),
@@ -143,9 +153,19 @@ fn arguments() -> impl Iterator<Item = (String, &'static Shape)> {
         .map(|(key, _, shape)| (format!("x-{key}"), shape))
 }
 
-/// The arguments that mean something. A redeclare compares only these.
-pub fn argument_names() -> impl Iterator<Item = String> {
-    arguments().map(|(name, _)| name)
+/// The arguments that a redeclare has to repeat. RabbitMQ looks only at those of the queue's type.
+pub fn compared_arguments(quorum: bool) -> impl Iterator<Item = String> {
+    const QUORUM_ONLY: [&str; 6] = [
+        "x-dead-letter-strategy",
+        "x-max-in-memory-length",
+        "x-max-in-memory-bytes",
+        "x-quorum-initial-group-size",
+        "x-delivery-limit",
+        "x-queue-leader-locator",
+    ];
+    let names = arguments().map(|(name, _)| name);
+    names
+        .filter(move |name| name != "x-consumer-timeout" && (quorum || !QUORUM_ONLY.contains(&name.as_str())))
 }
 
 /// The first argument that is refused, and why.
