@@ -116,6 +116,7 @@ fn introduce(processes: &Processes, folder_flag: &str) {
     }
     let (first, last) = (&layout.nodes[0], layout.nodes.len() - 1);
     println!("\nTry, in another terminal:\n");
+    println!("  leveret ctl cluster_status{folder_flag}");
     match last {
         0 => println!("  leveret perf --url amqp://{}", first.amqp),
         _ => println!(

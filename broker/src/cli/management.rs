@@ -7,9 +7,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::json;
-use ureq::http::{Method, Request};
+use ureq::http::{Method, Request, StatusCode};
 
 use super::endpoint::{Endpoint, Login};
+use crate::http::Pass;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
@@ -17,6 +18,7 @@ pub struct Management {
     agent: ureq::Agent,
     base: String,
     authorization: String,
+    pub timeout: Duration,
 }
 
 /// Where a queue's whole copies are.
@@ -31,34 +33,47 @@ pub struct Copies {
 impl Management {
     pub fn new(endpoint: &Endpoint) -> Self {
         let Login { user, password } = endpoint.login.clone().unwrap_or_default();
-        let config = ureq::Agent::config_builder()
-            .timeout_global(Some(Duration::from_secs(10)))
-            .http_status_as_error(false)
-            .proxy(None);
+        let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
         Self {
             agent: config.build().into(),
             base: format!("http://{endpoint}/{}", endpoint.path).trim_end_matches('/').to_owned(),
             authorization: format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))),
+            timeout: Duration::from_secs(10),
         }
     }
 
-    /// The body of a successful answer. `path` holds the unescaped segments after `/api`.
-    fn request(&self, method: Method, path: &[&str], body: &str) -> Result<String> {
+    pub fn with_pass(pass: &Pass) -> Self {
+        Self { authorization: format!("Bearer {}", pass.token), ..Self::new(&pass.http.into()) }
+    }
+
+    /// Any answer's status and body. `path` holds the unescaped segments after `/api`.
+    pub fn call(
+        &self,
+        method: &Method,
+        path: &[&str],
+        query: &str,
+        body: &str,
+    ) -> Result<(StatusCode, String)> {
+        // The path would then be that of another resource.
+        ensure!(!path.contains(&""), "a name is empty");
         let path: String =
             path.iter().map(|part| format!("/{}", utf8_percent_encode(part, ESCAPED))).collect();
-        let url = format!("{}/api{path}", self.base);
+        let url = format!("{}/api{path}{}{query}", self.base, if query.is_empty() { "" } else { "?" });
         let request = Request::builder()
-            .method(&method)
+            .method(method)
             .uri(&url)
             .header("authorization", &self.authorization)
             .header("content-type", "application/json");
-        let response = match body {
-            "" => self.agent.run(request.body(())?),
-            _ => self.agent.run(request.body(body)?),
-        };
-        let mut response = response.with_context(|| format!("{method} {url}"))?;
-        let text = response.body_mut().read_to_string().with_context(|| format!("{method} {url}"))?;
-        ensure!(response.status().is_success(), "{method} {url} gave {}: {text}", response.status());
+        let request = self.agent.configure_request(request.body(body)?).timeout_global(Some(self.timeout));
+        let mut response = self.agent.run(request.build()).with_context(|| format!("{method} {url}"))?;
+        let text = response.body_mut().with_config().read_to_string();
+        Ok((response.status(), text.with_context(|| format!("{method} {url}"))?))
+    }
+
+    /// The body of a successful answer.
+    fn request(&self, method: Method, path: &[&str], body: &str) -> Result<String> {
+        let (status, text) = self.call(&method, path, "", body)?;
+        ensure!(status.is_success(), "{method} {}/api/{} gave {status}: {text}", self.base, path.join("/"));
         Ok(text)
     }
 

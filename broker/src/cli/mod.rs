@@ -2,6 +2,7 @@
 
 mod chaos;
 mod client;
+mod ctl;
 mod endpoint;
 mod interrupt;
 pub mod layout;
@@ -11,6 +12,8 @@ mod perf;
 mod processes;
 mod server;
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -28,6 +31,9 @@ enum Command {
     Server(server::Options),
     /// Run a cluster on this machine, until Ctrl-C
     Local(local::Options),
+    /// Manage a cluster, with the verbs of rabbitmqctl
+    #[command(disable_help_flag = true)]
+    Ctl,
     /// Load a new cluster, kill a queue's leader, and check every message
     Chaos(chaos::Options),
     /// Measure the throughput and latency of any AMQP 0-9-1 broker
@@ -35,7 +41,17 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let result = match Arguments::parse().command {
+    // `ctl` reads its own arguments, since its exit codes are RabbitMQ's.
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    match arguments.as_slice() {
+        [program, rest @ ..] if Path::new(program).ends_with("rabbitmqctl") => {
+            return ctl::main("rabbitmqctl", rest);
+        }
+        [_, command, rest @ ..] if command == "ctl" => return ctl::main("leveret ctl", rest),
+        _ => {}
+    }
+    let result = match Arguments::parse_from(arguments).command {
+        Command::Ctl => return ctl::main("leveret ctl", &[]),
         Command::Server(options) => server::run(options),
         Command::Local(options) => local::run(options),
         Command::Chaos(options) => chaos::run(options),

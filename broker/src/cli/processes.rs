@@ -15,6 +15,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::interrupt;
 use super::layout::Layout;
 use super::management::Management;
+use crate::config::SETTINGS;
 
 pub const START_LIMIT: Duration = Duration::from_secs(60);
 const STOP_LIMIT: Duration = Duration::from_secs(15);
@@ -55,8 +56,11 @@ impl Processes {
             command.args([format!("--{kind}-listen"), address.to_string()]);
         }
         command.args(["--peers", &self.layout.peers()]).arg("--cluster-secret-file").arg(&self.secret_file);
-        // These describe some other node, and no flag above overrides them.
-        command.env_remove("LEVERET_CLUSTER_SECRET").env_remove("LEVERET_ADVERTISE");
+        // These describe some other node.
+        command.env_remove("LEVERET_CONFIG");
+        for setting in SETTINGS.iter().filter(|setting| setting.name != "log") {
+            command.env_remove(setting.variable());
+        }
         let child = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn();
         let child = child.with_context(|| format!("cannot run {}", self.executable.display()))?;
         let pid = self.children[index].insert(child).id();

@@ -49,7 +49,7 @@ impl FromRequestParts<Arc<Api>> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Error> {
         let header = parts.headers.get(header::AUTHORIZATION).and_then(|header| header.to_str().ok());
-        let (scheme, proof) = header.and_then(|header| header.split_once(' ')).ok_or_else(login_failed)?;
+        let (scheme, proof) = header.and_then(|header| header.split_once(' ')).ok_or(Error::LoginFailed)?;
         let has_pass = scheme.eq_ignore_ascii_case("bearer") && api.pass.admits(proof);
         let metadata = &api.node.cluster.metadata;
         if tokio::time::timeout(LEASE_PATIENCE, metadata.wait_for_lease()).await.is_err() {
@@ -59,7 +59,7 @@ impl FromRequestParts<Arc<Api>> for Caller {
         let user = match parts.extensions.get::<ConnectInfo<SocketAddr>>() {
             _ if has_pass => None,
             Some(from) if scheme.eq_ignore_ascii_case("basic") => Some(log_in(&state, proof, from.0)?),
-            _ => return Err(login_failed()),
+            _ => return Err(Error::LoginFailed),
         };
         let caller = Self { api: api.clone(), state, user };
         caller.require(Role::Management)?;
@@ -67,14 +67,10 @@ impl FromRequestParts<Arc<Api>> for Caller {
     }
 }
 
-fn login_failed() -> Error {
-    Error::NotAuthorised("Login failed".into())
-}
-
 fn log_in(state: &State, proof: &str, from: SocketAddr) -> Result<(Name, User), Error> {
-    let decoded = BASE64_STANDARD.decode(proof.trim()).map_err(|_| login_failed())?;
-    let colon = decoded.iter().position(|byte| *byte == b':').ok_or_else(login_failed)?;
-    let name = str::from_utf8(&decoded[..colon]).map_err(|_| login_failed())?;
+    let decoded = BASE64_STANDARD.decode(proof.trim()).map_err(|_| Error::LoginFailed)?;
+    let colon = decoded.iter().position(|byte| *byte == b':').ok_or(Error::LoginFailed)?;
+    let name = str::from_utf8(&decoded[..colon]).map_err(|_| Error::LoginFailed)?;
     let cause = match auth::log_in(state, name, &decoded[colon + 1..], from.ip()) {
         Ok(user) => return Ok((name.into(), user.clone())),
         Err(cause) => cause,
@@ -82,7 +78,7 @@ fn log_in(state: &State, proof: &str, from: SocketAddr) -> Result<(Name, User), 
     warn!(user = name, %from, %cause, "HTTP login refused");
     Err(match cause {
         auth::LoginError::NotLoopback => Error::NotAuthorised("User can only log in via localhost".into()),
-        auth::LoginError::Credentials => login_failed(),
+        auth::LoginError::Credentials => Error::LoginFailed,
     })
 }
 
@@ -122,10 +118,10 @@ impl Caller {
         self.state.vhosts.iter().filter(move |(name, _)| self.reaches(name, everywhere))
     }
 
-    /// One of `vhosts`.
-    pub fn vhost(&self, name: &str, everywhere: Role) -> Result<&Vhost, Error> {
+    /// One that the caller has permissions in, or any for an administrator.
+    pub fn vhost(&self, name: &str) -> Result<&Vhost, Error> {
         let vhost = self.state.vhosts.get(name).ok_or(Error::NotFound)?;
-        match self.reaches(name, everywhere) {
+        match self.reaches(name, Role::Administrator) {
             true => Ok(vhost),
             false => Err(Error::NotAuthorised("User not authorised to access virtual host".into())),
         }

@@ -8,6 +8,7 @@ use serde_json::json;
 
 pub enum Error {
     BadRequest(String),
+    LoginFailed,
     NotAuthorised(String),
     NotFound,
     Exists(String),
@@ -33,6 +34,7 @@ impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let (status, error, reason) = match self {
             Self::BadRequest(reason) => (StatusCode::BAD_REQUEST, "bad_request", reason),
+            Self::LoginFailed => (StatusCode::UNAUTHORIZED, "not_authorized", "Not_Authorized".into()),
             Self::NotAuthorised(reason) => (StatusCode::UNAUTHORIZED, "not_authorised", reason),
             Self::NotFound => (StatusCode::NOT_FOUND, "Object Not Found", "Not Found".into()),
             Self::Exists(reason) => (StatusCode::CONFLICT, "conflict", reason),

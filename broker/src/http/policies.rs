@@ -26,7 +26,8 @@ impl Body {
         let pattern = Pattern::new(&self.pattern)?;
         let definition =
             Table::from_json(&self.definition).map_err(|cause| format!("definition: {cause}"))?;
-        let members: Vec<_> = state.members.values().map(|member| &*member.name).collect();
+        let mut members: Vec<_> = state.members.values().map(|member| &*member.name).collect();
+        members.sort();
         if let Some(Copies::Nodes(names)) = settings::check_policy(&definition)?
             && !names.iter().any(|name| members.iter().any(|member| names_node(name, member)))
         {
@@ -56,18 +57,18 @@ pub async fn list(caller: Caller) -> View {
 }
 
 pub async fn list_in_vhost(caller: Caller, Path(vhost): Path<Name>) -> View {
-    Ok(Json(describe_all(&vhost, caller.vhost(&vhost, Role::Administrator)?).collect()))
+    Ok(Json(describe_all(&vhost, caller.vhost(&vhost)?).collect()))
 }
 
 pub async fn show(caller: Caller, Path((vhost, name)): Path<(Name, Name)>) -> View {
     caller.require(Role::Policymaker)?;
-    let policy = caller.vhost(&vhost, Role::Administrator)?.policies.get(&name).ok_or(Error::NotFound)?;
+    let policy = caller.vhost(&vhost)?.policies.get(&name).ok_or(Error::NotFound)?;
     Ok(Json(describe(&vhost, &name, policy)))
 }
 
 pub async fn put(caller: Caller, Path((vhost, name)): Path<(Name, Name)>, body: Bytes) -> Outcome {
     caller.require(Role::Policymaker)?;
-    let existed = caller.vhost(&vhost, Role::Administrator)?.policies.contains_key(&name);
+    let existed = caller.vhost(&vhost)?.policies.contains_key(&name);
     check_name(&name)?;
     let policy = parse::<Body>(&body)?.into_policy(&caller.state);
     let policy = policy.map_err(|cause| Error::BadRequest(format!("Validation failed\n\n{cause}\n")))?;
@@ -81,7 +82,7 @@ pub async fn put(caller: Caller, Path((vhost, name)): Path<(Name, Name)>, body: 
 
 pub async fn delete(caller: Caller, Path((vhost, name)): Path<(Name, Name)>) -> Outcome {
     caller.require(Role::Policymaker)?;
-    caller.vhost(&vhost, Role::Administrator)?;
+    caller.vhost(&vhost)?;
     caller.change(Command::SetPolicy { vhost: vhost.clone(), name: name.clone(), policy: None }).await?;
     info!(vhost = &*vhost, policy = &*name, by = caller.name(), "policy cleared");
     Ok(StatusCode::NO_CONTENT)

@@ -82,7 +82,7 @@ async fn describe_all(caller: &Caller, queues: Vec<&Queue>) -> Vec<Value> {
 }
 
 fn find<'a>(caller: &'a Caller, vhost: &str, name: &str) -> Result<&'a Queue, Error> {
-    caller.vhost(vhost, Role::Monitoring)?;
+    caller.vhost(vhost)?;
     Ok(caller.state.queue(vhost, name).ok_or(Error::NotFound)?)
 }
 
@@ -91,7 +91,7 @@ pub async fn list(caller: Caller) -> View {
 }
 
 pub async fn list_in_vhost(caller: Caller, Path(vhost): Path<Name>) -> View {
-    let queues = queues_of(&caller.state, caller.vhost(&vhost, Role::Monitoring)?).collect();
+    let queues = queues_of(&caller.state, caller.vhost(&vhost)?).collect();
     Ok(Json(describe_all(&caller, queues).await.into()))
 }
 

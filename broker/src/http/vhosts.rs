@@ -25,7 +25,7 @@ pub async fn list(caller: Caller) -> View {
 
 pub async fn show(caller: Caller, Path(name): Path<Name>) -> View {
     caller.require(Role::Administrator)?;
-    caller.vhost(&name, Role::Administrator).map(|_| Json(describe(&name)))
+    caller.vhost(&name).map(|_| Json(describe(&name)))
 }
 
 #[derive(Deserialize)]
