@@ -1,0 +1,3 @@
+//! Several nodes: forming a cluster, mirroring, and faults that need no root.
+
+mod formation;

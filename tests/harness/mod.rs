@@ -1,0 +1,15 @@
+//! Starts nodes, talks to them and waits for them. Tests are synchronous: `.wait()` ends any future.
+
+mod client;
+mod cluster;
+mod node;
+mod process;
+mod resources;
+mod waiting;
+
+pub use client::{Client, number, persistent, reply_code, table};
+pub use cluster::{Cluster, TWO_COPIES};
+pub use node::{Node, Queue, SECRET};
+pub use process::{Outcome, Process, leveret, run};
+pub use resources::{Ports, Turn};
+pub use waiting::{PATIENCE, Wait, eventually, eventually_within, throughout};

@@ -1,0 +1,4 @@
+//! Tests of real `leveret` processes, through a client that we did not write. They need no root.
+
+mod cluster;
+pub mod harness;
