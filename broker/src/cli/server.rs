@@ -1,8 +1,10 @@
 //! `leveret server`: one node, in the foreground.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Read};
 use std::net::{SocketAddr, TcpListener};
-use std::path::PathBuf;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
@@ -19,6 +21,8 @@ use crate::{auth, node::Node};
 const DEFAULT_LOG: &str = "info,openraft=off,h2=off,sled=off";
 /// Linux's own default for the most descriptors that a process may be allowed.
 const MOST_DESCRIPTORS: u64 = 1 << 20;
+const PROBE_BYTES: u64 = 16 << 20;
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Options {
     config: Option<PathBuf>,
@@ -99,6 +103,7 @@ fn raise_descriptor_limit() {
 
 async fn serve(settings: Settings) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let executable = std::env::current_exe()?;
     let secret = settings.secret.as_ref().map(Secret::read).transpose()?;
     let data_dir = settings.data_dir.map_or_else(config::default_data_dir, Ok)?;
     let folder = DataFolder::open(&data_dir)?;
@@ -150,7 +155,34 @@ async fn serve(settings: Settings) -> Result<()> {
     }
     node.shutdown().await;
     info!("stopped");
-    failure.map_or(Ok(()), |cause| Err(anyhow!(cause)))
+    let Some(cause) = failure else { return Ok(()) };
+    tokio::select! {
+        _ = terminate.recv() => Err(anyhow!(cause)),
+        _ = interrupt.recv() => Err(anyhow!(cause)),
+        () = wait_for_disk(&data_dir) => {
+            info!("the disk takes writes again: recovering");
+            // The same process, with nothing left in it that the failed write could have misled.
+            let error = std::process::Command::new(executable).args(std::env::args_os().skip(1)).exec();
+            Err(anyhow!(error).context("cannot start again"))
+        }
+    }
+}
+
+/// Until then the health check fails, and the node's mirrored queues are served by the other nodes.
+async fn wait_for_disk(data_dir: &Path) {
+    warn!("waiting until {} MiB can be written to the data folder", PROBE_BYTES >> 20);
+    loop {
+        tokio::time::sleep(PROBE_INTERVAL).await;
+        let folder = data_dir.to_owned();
+        let probe = move || {
+            let mut file = tempfile::tempfile_in(folder)?;
+            std::io::copy(&mut std::io::repeat(1).take(PROBE_BYTES), &mut file)?;
+            file.sync_data()
+        };
+        if let Ok(Ok(())) = tokio::task::spawn_blocking(probe).await {
+            return;
+        }
+    }
 }
 
 fn listen(kind: &str, address: SocketAddr) -> Result<TcpListener> {
