@@ -23,7 +23,10 @@ const SPARE_PREFIX: &str = "spare-";
 const MAX_SPARES: usize = 3;
 /// Bounds the catalog's memory, and the time that recovery takes.
 const MAX_RECORDS_PER_FILE: usize = 200_000;
+/// A small write that grows the file is followed by this many zeros, for the next ones to write over.
+const GROWTH_BYTES: usize = 256 << 10;
 const COMPACTION_STEP_BYTES: usize = 1 << 20;
+static ZEROS: [u8; GROWTH_BYTES] = [0; GROWTH_BYTES];
 
 #[derive(Debug, thiserror::Error)]
 pub enum JournalError {
@@ -52,6 +55,7 @@ struct ActiveFile {
     file: Box<dyn File>,
     segment: Segment,
     end: u64,
+    size: u64,
     synced: u64,
     /// Records have been written since the last sync.
     dirty: bool,
@@ -233,7 +237,8 @@ impl ActiveFile {
         reader.catalog().active = segment.into();
         // Checkpoints stay a small part of what is written, however many queues there are.
         let full_at = file_bytes.max(8 * end);
-        Ok(Self { file, segment, end, synced: end, dirty: false, unmarked: false, records: 0, full_at })
+        let size = file.size()?;
+        Ok(Self { file, segment, end, size, synced: end, dirty: false, unmarked: false, records: 0, full_at })
     }
 
     fn encoder(&self) -> Encoder {
@@ -243,7 +248,12 @@ impl ActiveFile {
     }
 
     fn write(&mut self, encoder: &Encoder) -> io::Result<()> {
-        self.file.write(self.end, &encoder.parts())?;
+        let (mut parts, zeros) = (encoder.parts(), &ZEROS[..GROWTH_BYTES.min(self.full_at as usize / 16)]);
+        if encoder.end() > self.size && encoder.end() - self.end < zeros.len() as u64 / 4 {
+            parts.push(zeros);
+            self.size = encoder.end() + zeros.len() as u64;
+        }
+        self.file.write(self.end, &parts)?;
         (self.end, self.unmarked) = (encoder.end(), false);
         Ok(())
     }

@@ -27,6 +27,8 @@ struct Stream {
     opened: Ticket,
     /// Covers everything fetched.
     fetched: Ticket,
+    /// Covers all but the last fetch, so that one is written while the next is under way.
+    fetched_before: Ticket,
     acknowledged: Option<u64>,
     reported_whole: bool,
     fetcher: Fetcher,
@@ -66,7 +68,7 @@ impl Mirror {
                     .lacked_parts(&fill.runs)
                     .into_iter()
                     .for_each(|run| self.contents.fill(run, context));
-                stream.fetched = self.contents.ticket();
+                stream.fetched_before = std::mem::replace(&mut stream.fetched, self.contents.ticket());
                 if !stream.owed.is_empty() {
                     stream.opened = stream.fetched;
                 }
@@ -98,6 +100,7 @@ impl Mirror {
             owed: open.owed,
             opened,
             fetched: opened,
+            fetched_before: opened,
             acknowledged: None,
             reported_whole: false,
             fetcher: Fetcher::default(),
@@ -124,14 +127,15 @@ impl Mirror {
             stream.acknowledged = Some(holds);
             send(queue, stream.id, from_mirror::Kind::Holds(holds), context);
         }
-        if stream.fetcher.waiting || stream.fetched > context.synced {
+        if stream.fetcher.waiting || stream.fetched_before > context.synced {
             return;
         }
         let missing = &self.contents.missing;
         let wanted = if !stream.owed.is_empty() {
             &stream.owed
         } else if stream.fetcher.is_done_with(missing) {
-            if stream.acknowledged.is_some() && !std::mem::replace(&mut stream.reported_whole, true) {
+            let safe = stream.acknowledged.is_some() && stream.fetched <= context.synced;
+            if safe && !std::mem::replace(&mut stream.reported_whole, true) {
                 send(queue, stream.id, from_mirror::Kind::Whole(Empty {}), context);
             }
             return;
