@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use ureq::http::{Method, Request, StatusCode};
 
 use super::endpoint::{Endpoint, Login};
@@ -84,15 +84,40 @@ impl Management {
     /// Sets a policy that keeps a leader and one mirror of each queue that matches `pattern`.
     pub fn keep_two_copies(&self, vhost: &str, policy: &str, pattern: &str) -> Result<()> {
         let definition = json!({"ha-mode": "exactly", "ha-params": 2, "ha-sync-mode": "automatic"});
-        let body = json!({"pattern": pattern, "apply-to": "queues", "priority": 0, "definition": definition});
+        self.set_policy(vhost, policy, pattern, 0, &definition)
+    }
+
+    pub fn set_policy(
+        &self,
+        vhost: &str,
+        policy: &str,
+        pattern: &str,
+        priority: i32,
+        definition: &Value,
+    ) -> Result<()> {
+        let body =
+            json!({"pattern": pattern, "apply-to": "queues", "priority": priority, "definition": definition});
         self.request(Method::PUT, &["policies", vhost, policy], &body.to_string()).map(drop)
+    }
+
+    pub fn delete(&self, path: &[&str]) -> Result<()> {
+        self.request(Method::DELETE, path, "").map(drop)
+    }
+
+    pub fn metadata_leader(&self) -> Result<String> {
+        let nodes: Vec<Value> = serde_json::from_str(&self.request(Method::GET, &["nodes"], "")?)?;
+        let leader = nodes.iter().find(|node| node["metadata_leader"] == true);
+        Ok(leader.and_then(|node| node["name"].as_str()).context("no node is the Raft leader")?.to_owned())
+    }
+
+    pub fn copies(&self, vhost: &str, queue: &str) -> Result<Copies> {
+        let text = self.request(Method::GET, &["queues", vhost, queue], "")?;
+        serde_json::from_str(&text).with_context(|| format!("queue {queue} is {text}"))
     }
 
     /// Fails unless the queue has a synchronised mirror.
     pub fn mirrored_copies(&self, vhost: &str, queue: &str) -> Result<Copies> {
-        let text = self.request(Method::GET, &["queues", vhost, queue], "")?;
-        let copies: Copies =
-            serde_json::from_str(&text).with_context(|| format!("queue {queue} is {text}"))?;
+        let copies = self.copies(vhost, queue)?;
         ensure!(!copies.mirrors.is_empty(), "queue {queue} on {} has no synchronised mirror", copies.leader);
         Ok(copies)
     }

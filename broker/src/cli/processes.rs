@@ -25,16 +25,23 @@ pub struct Processes {
     executable: PathBuf,
     secret_file: PathBuf,
     children: Vec<Option<Child>>,
+    /// More options for each node.
+    arguments: Vec<Vec<String>>,
 }
 
 impl Processes {
     /// Starts every node, and waits until all serve clients.
     pub fn launch(layout: Layout) -> Result<Self> {
+        Self::launch_with(layout, Vec::new())
+    }
+
+    pub fn launch_with(layout: Layout, arguments: Vec<Vec<String>>) -> Result<Self> {
         let nodes = 0..layout.nodes.len();
         let secret_file = layout.folder.join("cluster-secret");
         create_secret(&secret_file).with_context(|| format!("cannot write {}", secret_file.display()))?;
         let children = nodes.clone().map(|_| None).collect();
-        let mut processes = Self { layout, executable: std::env::current_exe()?, secret_file, children };
+        let mut processes =
+            Self { layout, executable: std::env::current_exe()?, secret_file, children, arguments };
         nodes.clone().try_for_each(|node| processes.start(node))?;
         nodes.clone().try_for_each(|node| processes.await_ready(node))?;
         Ok(processes)
@@ -56,6 +63,7 @@ impl Processes {
             command.args([format!("--{kind}-listen"), address.to_string()]);
         }
         command.args(["--peers", &self.layout.peers()]).arg("--cluster-secret-file").arg(&self.secret_file);
+        command.args(self.arguments.get(index).into_iter().flatten());
         // These describe some other node.
         command.env_remove("LEVERET_CONFIG");
         for setting in SETTINGS.iter().filter(|setting| setting.name != "log") {
@@ -93,6 +101,21 @@ impl Processes {
         Ok(())
     }
 
+    /// Sends SIGTERM, and returns when the process is gone.
+    pub fn stop(&mut self, node: usize) -> Result<()> {
+        self.signal(node, Signal::TERM)?;
+        if let Some(child) = &mut self.children[node] {
+            let what = format!("{} to stop", self.layout.nodes[node].name);
+            interrupt::wait_for(&what, STOP_LIMIT, || Ok(child.try_wait()?.context("it is still running")))?;
+            self.forget(node);
+        }
+        Ok(())
+    }
+
+    pub fn signal(&self, node: usize, signal: Signal) -> Result<()> {
+        Ok(self.children[node].iter().try_for_each(|child| kill_process(Pid::from_child(child), signal))?)
+    }
+
     /// A node that has exited, other than through [`Self::kill`], since the last call.
     pub fn next_exit(&mut self) -> Option<(usize, ExitStatus)> {
         let mut children = self.children.iter_mut().enumerate();
@@ -122,7 +145,8 @@ impl Processes {
 impl Drop for Processes {
     fn drop(&mut self) {
         for child in self.children.iter().flatten() {
-            let _ = kill_process(Pid::from_child(child), Signal::TERM);
+            // A frozen one has to run in order to stop.
+            let _ = [Signal::TERM, Signal::CONT].map(|signal| kill_process(Pid::from_child(child), signal));
         }
         let start = Instant::now();
         while self.children.iter().any(Option::is_some) && start.elapsed() < STOP_LIMIT {

@@ -1,10 +1,13 @@
 //! The record of what clients sent and saw, and the judgement of it. Times count from the run's start.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use crate::cli::client::Unconfirmed;
+
+const TIMELINE_STEP: Duration = Duration::from_millis(50);
 
 /// One publishing connection. A node that comes back gets a new one.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,14 +23,15 @@ struct Fate {
 #[derive(Default)]
 struct Publisher {
     node: usize,
-    /// Its node was the target of a fault, which excuses a closed channel and missing answers.
-    hit: bool,
-    closed: Option<String>,
+    added: Duration,
+    /// When its node became the target of a fault, which excuses a closed channel and missing answers.
+    hit: Option<Duration>,
     messages: Vec<Fate>,
     unconfirmed: Unconfirmed<usize>,
     newest_delivered: usize,
     last_confirm: Duration,
-    longest_gap: Duration,
+    /// The longest time without a confirm that ended in each step of the timeline.
+    gaps: Vec<Range<Duration>>,
     last_answer_was_nack: bool,
 }
 
@@ -59,8 +63,46 @@ pub struct Totals {
     pub pause_seconds: f64,
 }
 
+/// Messages in each step of time.
+#[derive(Clone, Serialize)]
+pub struct Timeline {
+    pub step_seconds: f64,
+    pub confirmed: Vec<u32>,
+    pub delivered: Vec<u32>,
+}
+
+impl Default for Timeline {
+    fn default() -> Self {
+        Self { step_seconds: TIMELINE_STEP.as_secs_f64(), confirmed: Vec::new(), delivered: Vec::new() }
+    }
+}
+
+fn step_of(time: Duration) -> usize {
+    (time.as_millis() / TIMELINE_STEP.as_millis()) as usize
+}
+
+fn count_at(counts: &mut Vec<u32>, now: Duration) {
+    counts.resize(counts.len().max(step_of(now) + 1), 0);
+    counts[step_of(now)] += 1;
+}
+
+impl Publisher {
+    fn end_gap(&mut self, now: Duration) {
+        let gap = std::mem::replace(&mut self.last_confirm, now)..now;
+        match self.gaps.last_mut().filter(|last| step_of(last.end) == step_of(now)) {
+            _ if self.hit.is_some() => {}
+            Some(last) if last.end - last.start < gap.end - gap.start => *last = gap,
+            Some(_) => {}
+            None => self.gaps.push(gap),
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Ledger {
+    pub timeline: Timeline,
+    /// How many messages may have gone to a consumer that never read them, and so come late and flagged.
+    maybe_unread: u64,
     publishers: Vec<Publisher>,
     /// Holds the running counts. What depends on who survived is added by [`Self::totals`].
     counts: Totals,
@@ -68,20 +110,30 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn add_publisher(&mut self, node: usize, now: Duration) -> PublisherId {
-        self.publishers.push(Publisher { node, last_confirm: now, ..Publisher::default() });
+        self.publishers.push(Publisher { node, added: now, last_confirm: now, ..Publisher::default() });
         PublisherId(self.publishers.len() - 1)
     }
 
-    pub fn node_hit(&mut self, node: usize) {
-        self.publishers.iter_mut().for_each(|publisher| publisher.hit |= publisher.node == node);
+    pub fn node_hit(&mut self, node: usize, now: Duration) {
+        for publisher in self.publishers.iter_mut().filter(|publisher| publisher.node == node) {
+            publisher.hit.get_or_insert(now);
+        }
+    }
+
+    pub fn consumer_replaced(&mut self, prefetch: u64) {
+        self.maybe_unread += prefetch;
     }
 
     pub fn publisher_closed(&mut self, id: PublisherId, reason: String) {
-        self.publishers[id.0].closed = Some(reason);
+        if self.publishers[id.0].hit.is_none() {
+            self.counts.closed_channels.push(reason);
+        }
     }
 
     pub fn consumer_closed(&mut self, reason: String) {
-        self.counts.closed_channels.push(reason);
+        if !self.counts.closed_channels.contains(&reason) {
+            self.counts.closed_channels.push(reason);
+        }
     }
 
     /// Gives the message's number.
@@ -100,26 +152,27 @@ impl Ledger {
             let fate = &mut publisher.messages[number];
             fate.confirmed = accepted;
             counts.confirmed += u64::from(accepted);
+            if accepted {
+                count_at(&mut self.timeline.confirmed, now);
+            }
             counts.nacked += u64::from(!accepted);
             counts.lost += u64::from(accepted && !fate.delivered);
         });
         counts.answered_twice += u64::from(!awaited);
         publisher.last_answer_was_nack = !accepted;
         if accepted {
-            publisher.longest_gap = publisher.longest_gap.max(now.saturating_sub(publisher.last_confirm));
-            publisher.last_confirm = now;
+            publisher.end_gap(now);
         }
     }
 
     /// Ends the gap of a publisher whose confirms never came back.
     pub fn publishing_stopped(&mut self, now: Duration) {
-        for publisher in &mut self.publishers {
-            publisher.longest_gap = publisher.longest_gap.max(now.saturating_sub(publisher.last_confirm));
-        }
+        self.publishers.iter_mut().for_each(|publisher| publisher.end_gap(now));
     }
 
     /// `message` is what the body says that it is, if it is intact.
-    pub fn deliver(&mut self, message: Option<(PublisherId, usize)>, redelivered: bool) {
+    pub fn deliver(&mut self, message: Option<(PublisherId, usize)>, redelivered: bool, now: Duration) {
+        count_at(&mut self.timeline.delivered, now);
         let counts = &mut self.counts;
         let known = message.and_then(|(id, number)| {
             let publisher = self.publishers.get_mut(id.0)?;
@@ -134,7 +187,9 @@ impl Ledger {
         } else {
             counts.delivered += 1;
             counts.lost -= u64::from(fate.confirmed);
-            counts.out_of_order += u64::from(number < *newest);
+            let excused = number < *newest && redelivered && self.maybe_unread > 0;
+            self.maybe_unread -= u64::from(excused);
+            counts.out_of_order += u64::from(number < *newest && !excused);
             *newest = number.max(*newest);
         }
         counts.unflagged_repeats += u64::from(fate.delivered_unflagged && !redelivered);
@@ -156,14 +211,24 @@ impl Ledger {
         self.counts.confirmed + self.counts.nacked + self.counts.delivered
     }
 
+    /// The longest gap between one publisher's confirms that ended in these seconds, before any fault hit it.
+    pub fn longest_pause(&self, seconds: Range<f64>) -> Option<f64> {
+        let spared = |publisher: &&Publisher| {
+            let hit = publisher.hit.map_or(f64::INFINITY, |hit| hit.as_secs_f64());
+            seconds.start == 0.0 || (publisher.added.as_secs_f64() <= seconds.start && hit > seconds.start)
+        };
+        let gaps = self.publishers.iter().filter(spared).flat_map(|publisher| &publisher.gaps);
+        let within = gaps.filter(|gap| seconds.contains(&gap.end.as_secs_f64()));
+        within.map(|gap| (gap.end - gap.start).as_secs_f64()).reduce(f64::max)
+    }
+
     pub fn totals(&self) -> Totals {
         let mut totals = self.counts.clone();
-        for publisher in self.publishers.iter().filter(|publisher| !publisher.hit) {
+        for publisher in self.publishers.iter().filter(|publisher| publisher.hit.is_none()) {
             totals.unanswered += publisher.unconfirmed.len() as u64;
             totals.left_refused += u64::from(publisher.last_answer_was_nack);
-            totals.closed_channels.extend(publisher.closed.clone());
-            totals.pause_seconds = totals.pause_seconds.max(publisher.longest_gap.as_secs_f64());
         }
+        totals.pause_seconds = self.longest_pause(0.0..f64::INFINITY).unwrap_or(0.0);
         totals
     }
 }
@@ -203,7 +268,9 @@ mod tests {
     }
 
     fn deliver(ledger: &mut Ledger, deliveries: &[(usize, bool)]) -> Totals {
-        deliveries.iter().for_each(|&(number, flag)| ledger.deliver(Some((PublisherId(0), number)), flag));
+        deliveries
+            .iter()
+            .for_each(|&(number, flag)| ledger.deliver(Some((PublisherId(0), number)), flag, START));
         ledger.totals()
     }
 
@@ -227,6 +294,15 @@ mod tests {
     fn first_deliveries_must_keep_their_order() {
         let violations = violations_after(&[(0, false), (2, false), (1, true)]);
         assert_eq!(violations, ["1 messages were first delivered out of order"]);
+    }
+
+    #[test]
+    fn replaced_consumer_excuses_only_flagged_latecomers() {
+        for (flagged, expected) in [(true, 0), (false, 1)] {
+            let (mut ledger, _) = three_published(3);
+            ledger.consumer_replaced(1);
+            assert_eq!(deliver(&mut ledger, &[(0, false), (2, false), (1, flagged)]).out_of_order, expected);
+        }
     }
 
     #[test]
@@ -262,11 +338,12 @@ mod tests {
     #[test]
     fn fault_excuses_its_own_node_from_all_but_loss() {
         let (mut ledger, id) = three_published(1);
-        ledger.publisher_closed(id, "closed".into());
-        ledger.node_hit(1);
+        ledger.node_hit(1, START);
+        ledger.publisher_closed(id, "closed early".into());
         assert_eq!((ledger.totals().unanswered, ledger.totals().closed_channels.len()), (2, 1));
-        ledger.node_hit(0);
-        assert_eq!(ledger.totals().violations(), ["1 confirmed messages were lost"]);
+        ledger.node_hit(0, START);
+        ledger.publisher_closed(id, "closed by the fault".into());
+        assert_eq!(ledger.totals().violations(), ["1 confirmed messages were lost", "closed early"]);
 
         let returned = ledger.add_publisher(0, START);
         ledger.publish(returned);

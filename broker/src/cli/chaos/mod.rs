@@ -2,54 +2,93 @@
 
 mod director;
 mod ledger;
+mod nodes;
+mod page;
+mod proxy;
 mod report;
 mod script;
 mod traffic;
+mod view;
 
-use std::path::Path;
+use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 
+use self::{nodes::Nodes, script::Script};
 use super::interrupt;
 use super::layout::Layout;
-use super::processes::Processes;
 
-const NODES: u16 = 3;
-const QUEUE: &str = "chaos";
+macro_rules! scripts {
+    ($($name:literal),*) => {
+        [$(($name, include_str!(concat!("../../../scripts/", $name, ".chaos")))),*]
+    };
+}
+
+const SCRIPTS: [(&str, &str); 7] = scripts!(
+    "kill-leader",
+    "freeze",
+    "partition",
+    "rolling-restart",
+    "lose-everything",
+    "deep-queue",
+    "random"
+);
 
 #[derive(Args)]
 pub struct Options {
-    /// Messages a second through each node
-    #[arg(long, default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
-    rate: u32,
-    /// Use nine ports from this one up [default: any that are free]
+    /// A script's file, or one of kill-leader, freeze, partition, rolling-restart, lose-everything, deep-queue, random
+    #[arg(default_value = SCRIPTS[0].0)]
+    script: String,
+    /// Messages a second through each node, instead of the script's
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    rate: Option<u32>,
+    /// Use three ports for each node, from this one up [default: any that are free]
     #[arg(long, value_name = "PORT")]
     first_port: Option<u16>,
-    /// Print only the result, as JSON
+    /// Print only the verdict, as JSON
     #[arg(long)]
     json: bool,
+    /// Also write the verdict as a page, with a timeline
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
 }
 
 pub fn run(options: Options) -> Result<()> {
+    let name = &options.script;
+    let text = match SCRIPTS.iter().find(|(known, _)| known == name) {
+        Some((_, text)) => (*text).to_owned(),
+        None => std::fs::read_to_string(name).with_context(|| format!("cannot read the script {name}"))?,
+    };
+    let mut script = Script::parse(text.trim_start_matches('\u{feff}')).with_context(|| name.clone())?;
+    script.load.rate = options.rate.unwrap_or(script.load.rate);
     interrupt::catch()?;
-    let folder = tempfile::Builder::new().prefix("leveret-chaos-").tempdir()?;
-    run_in(folder.path(), &options).map_err(|error| match interrupt::requested() {
-        true => anyhow!("interrupted"),
-        false => anyhow!("{error:#}\nThe nodes' logs and data are kept in {}", folder.keep().display()),
+    if !script.endpoints.is_empty() {
+        return judge(&options, &script, Nodes::existing(&script));
+    }
+    let (folder, count) =
+        (tempfile::Builder::new().prefix("leveret-chaos-").tempdir()?, script.names.len() as u16);
+    let layout = match options.first_port {
+        Some(first) => Layout::from_port(folder.path().into(), count, first)?,
+        None => Layout::on_free_ports(folder.path(), count)?,
+    };
+    Nodes::launch(&script, layout).and_then(|nodes| judge(&options, &script, nodes)).map_err(|error| {
+        match interrupt::requested() {
+            true => anyhow!("interrupted"),
+            false => anyhow!("{error:#}\nThe nodes' logs and data are kept in {}", folder.keep().display()),
+        }
     })
 }
 
-fn run_in(folder: &Path, options: &Options) -> Result<()> {
-    let layout = match options.first_port {
-        Some(first) => Layout::from_port(folder.into(), NODES, first)?,
-        None => Layout::on_free_ports(folder, NODES)?,
-    };
-    let mut processes = Processes::launch(layout)?;
-    let report = director::perform(options, &mut processes, script::KILL_LEADER)?;
+fn judge(options: &Options, script: &Script, mut nodes: Nodes) -> Result<()> {
+    let report = director::perform(script, &mut nodes, options.json)?;
     match options.json {
         true => println!("{}", serde_json::to_string(&report)?),
         false => print!("\n{report}"),
+    }
+    if let Some(path) = &options.html {
+        std::fs::write(path, page::render(&options.script, &report))
+            .with_context(|| format!("cannot write {}", path.display()))?;
     }
     ensure!(report.passed, "a promise was broken");
     Ok(())

@@ -4,38 +4,40 @@
 //! that a fault always finds confirmed messages in the queue, and others unacknowledged.
 
 use std::collections::VecDeque;
-use std::sync::mpsc::{Receiver, TryRecvError};
+use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use leveret_proto::amqp::{Method, Properties};
 
-use super::QUEUE;
-use super::ledger::{Ledger, PublisherId, Totals};
+use super::ledger::{Ledger, PublisherId};
+use super::script::Load;
+use super::view::View;
 use crate::cli::client::{self, Connection, Event};
 use crate::cli::interrupt;
 
-const BODY_SIZE: usize = 256;
 const WINDOW: usize = 500;
 const PREFETCH: u16 = 200;
-const STANDING_BACKLOG: u64 = 1000;
-/// Publishers wait at this backlog, so that a stuck consumer does not fill the disk.
-const BACKLOG_LIMIT: u64 = 50_000;
+/// Publishers wait this far past the standing backlog, so that a stuck consumer does not fill the disk.
+const EXCESS_LIMIT: u64 = 500_000;
 const TICK: Duration = Duration::from_millis(1);
+const RECONNECT_AFTER: Duration = Duration::from_millis(100);
 /// How long to listen for late repeats once nothing is missing, and how long to wait for what is.
 const QUIET_WHEN_COMPLETE: Duration = Duration::from_millis(500);
 const QUIET_WHEN_MISSING: Duration = Duration::from_secs(20);
 
-/// What the script tells the clients. Hanging up makes them drain the queue and finish.
+/// What the director tells the clients.
 pub enum Notice {
-    /// A connection in confirm mode, to publish through.
+    /// A connection in confirm mode. It replaces the node's earlier one.
     Publisher {
         node: usize,
         connection: Connection,
     },
     Hit {
         node: usize,
+        at: Duration,
     },
+    Drain,
 }
 
 struct Publisher {
@@ -43,57 +45,89 @@ struct Publisher {
     node: usize,
     connection: Connection,
     next_due: Duration,
+    /// It only listens for its last answers.
+    replaced: bool,
+}
+
+enum Consuming {
+    No,
+    Connecting(usize, Receiver<Result<Connection>>),
+    Yes(Consumer),
 }
 
 struct Consumer {
+    node: usize,
     connection: Connection,
     unacked: VecDeque<u64>,
 }
 
-pub struct Traffic {
+pub struct Traffic<'a> {
+    view: &'a View,
+    load: Load,
     ledger: Ledger,
-    start: Instant,
-    interval: Duration,
     properties: Vec<u8>,
     publishers: Vec<Publisher>,
-    consumer: Option<Consumer>,
+    consuming: Consuming,
+    filled: bool,
     draining: bool,
 }
 
-impl Traffic {
-    /// `rate` is in messages a second for each publisher.
-    pub fn new(mut consumer: Connection, rate: u32) -> Result<Self> {
-        consumer.set_prefetch(PREFETCH)?;
-        consumer.outbox.consume(QUEUE, false);
-        Ok(Self {
-            ledger: Ledger::default(),
-            start: Instant::now(),
-            interval: Duration::from_secs(1) / rate,
-            properties: Properties { delivery_mode: Some(2), ..Properties::default() }.to_bytes(),
-            publishers: Vec::new(),
-            consumer: Some(Consumer { connection: consumer, unacked: VecDeque::new() }),
+impl<'a> Traffic<'a> {
+    pub fn new(view: &'a View, load: Load) -> Self {
+        let properties = Properties { delivery_mode: Some(2), ..Properties::default() }.to_bytes();
+        let (ledger, publishers) = (Ledger::default(), Vec::new());
+        Self {
+            view,
+            load,
+            ledger,
+            properties,
+            publishers,
+            consuming: Consuming::No,
+            filled: false,
             draining: false,
-        })
+        }
     }
 
-    pub fn run(mut self, notices: Receiver<Notice>) -> Result<Totals> {
+    pub fn run(mut self, notices: Receiver<Notice>) -> Result<Ledger> {
         loop {
-            match notices.try_recv() {
-                Ok(Notice::Publisher { node, connection }) => {
-                    let now = self.start.elapsed();
-                    let id = self.ledger.add_publisher(node, now);
-                    self.publishers.push(Publisher { id, node, connection, next_due: now });
-                }
-                Ok(Notice::Hit { node }) => self.ledger.node_hit(node),
-                Err(TryRecvError::Empty) => self.turn()?,
-                Err(TryRecvError::Disconnected) => return self.drain(),
+            self.turn()?;
+            if !self.heed(&notices) {
+                return self.drain();
             }
         }
     }
 
-    fn drain(mut self) -> Result<Totals> {
+    /// Returns whether the run goes on.
+    fn heed(&mut self, notices: &Receiver<Notice>) -> bool {
+        let now = self.view.start.elapsed();
+        loop {
+            match notices.try_recv() {
+                Ok(Notice::Publisher { node, connection }) => {
+                    self.publishers.iter_mut().for_each(|old| old.replaced |= old.node == node);
+                    let id = self.ledger.add_publisher(node, now);
+                    self.publishers.push(Publisher { id, node, connection, next_due: now, replaced: false });
+                }
+                Ok(Notice::Hit { node, at }) => {
+                    self.ledger.node_hit(node, at);
+                    if matches!(self.consuming, Consuming::Connecting(on, _) | Consuming::Yes(Consumer { node: on, .. }) if on == node)
+                    {
+                        self.abandon_consumer();
+                    }
+                }
+                Err(TryRecvError::Empty) => return true,
+                Ok(Notice::Drain) | Err(TryRecvError::Disconnected) => return false,
+            }
+        }
+    }
+
+    fn abandon_consumer(&mut self) {
+        self.consuming = Consuming::No;
+        self.ledger.consumer_replaced(PREFETCH.into());
+    }
+
+    fn drain(mut self) -> Result<Ledger> {
         self.draining = true;
-        self.ledger.publishing_stopped(self.start.elapsed());
+        self.ledger.publishing_stopped(self.view.start.elapsed());
         let mut changed = Instant::now();
         loop {
             let before = self.ledger.progress();
@@ -101,11 +135,10 @@ impl Traffic {
             if self.ledger.progress() != before {
                 changed = Instant::now();
             }
-            let awaits_answers =
-                self.publishers.iter().any(|publisher| self.ledger.unconfirmed(publisher.id) > 0);
-            let missing = awaits_answers || (self.ledger.backlog() > 0 && self.consumer.is_some());
+            let unanswered = |publisher: &Publisher| self.ledger.unconfirmed(publisher.id) > 0;
+            let missing = self.publishers.iter().any(unanswered) || self.ledger.backlog() > 0;
             if changed.elapsed() > if missing { QUIET_WHEN_MISSING } else { QUIET_WHEN_COMPLETE } {
-                return Ok(self.ledger.totals());
+                return Ok(self.ledger);
             }
         }
     }
@@ -113,58 +146,110 @@ impl Traffic {
     fn turn(&mut self) -> Result<()> {
         interrupt::check()?;
         let publishers = self.publishers.iter_mut().map(|publisher| &mut publisher.connection);
-        client::wait(
-            publishers.chain(self.consumer.as_mut().map(|consumer| &mut consumer.connection)),
-            TICK,
-        )?;
-
+        let consumer = match &mut self.consuming {
+            Consuming::Yes(consumer) => Some(&mut consumer.connection),
+            _ => None,
+        };
+        client::wait(publishers.chain(consumer), TICK)?;
         for mut publisher in std::mem::take(&mut self.publishers) {
             match self.serve_publisher(&mut publisher) {
+                Ok(()) if publisher.replaced && self.ledger.unconfirmed(publisher.id) == 0 => {}
                 Ok(()) => self.publishers.push(publisher),
+                // The fault's notice may not have been read yet.
+                Err(_) if !self.view.status().serving[publisher.node] => {}
                 Err(error) => {
-                    let reason = format!("the publisher on n{} failed: {error:#}", publisher.node + 1);
+                    let reason =
+                        format!("the publisher on {} failed: {error:#}", self.view.names[publisher.node]);
                     self.ledger.publisher_closed(publisher.id, reason);
                 }
             }
         }
-        if let Some(mut consumer) = self.consumer.take() {
-            match self.serve_consumer(&mut consumer) {
-                Ok(()) => self.consumer = Some(consumer),
-                Err(error) => self.ledger.consumer_closed(format!("the consumer failed: {error:#}")),
-            }
+        if !self.filled && self.ledger.backlog() >= self.load.backlog {
+            (self.filled, self.view.status().filled) = (true, true);
         }
+        self.consume();
         Ok(())
     }
 
+    fn consume(&mut self) {
+        match std::mem::replace(&mut self.consuming, Consuming::No) {
+            Consuming::No => {
+                // The last node is the least likely to lead the queue at first.
+                let Some(node) =
+                    self.view.status().serving.iter().rposition(|serving| *serving).filter(|_| self.filled)
+                else {
+                    return;
+                };
+                let (endpoint, (sender, connecting)) = (self.view.endpoints[node].0.clone(), mpsc::channel());
+                std::thread::spawn(move || {
+                    let connection =
+                        Connection::open(&endpoint).inspect_err(|_| std::thread::sleep(RECONNECT_AFTER));
+                    sender.send(
+                        connection.and_then(|mut connection| {
+                            connection.set_prefetch(PREFETCH).map(|()| connection)
+                        }),
+                    )
+                });
+                self.consuming = Consuming::Connecting(node, connecting);
+            }
+            Consuming::Connecting(node, connecting) => match connecting.try_recv() {
+                Ok(Ok(mut connection)) => {
+                    connection.outbox.consume(&self.view.queue, false);
+                    self.consuming = Consuming::Yes(Consumer { node, connection, unacked: VecDeque::new() });
+                }
+                Err(TryRecvError::Empty) => self.consuming = Consuming::Connecting(node, connecting),
+                _ => {}
+            },
+            Consuming::Yes(mut consumer) => match self.serve_consumer(&mut consumer) {
+                Ok(()) => self.consuming = Consuming::Yes(consumer),
+                Err(error) => {
+                    if self.view.status().serving[consumer.node] {
+                        self.ledger.consumer_closed(format!(
+                            "the consumer on {} failed: {error:#}",
+                            self.view.names[consumer.node]
+                        ));
+                    }
+                    self.abandon_consumer();
+                }
+            },
+        }
+    }
+
     fn serve_publisher(&mut self, publisher: &mut Publisher) -> Result<()> {
-        let (Publisher { id, connection, next_due, .. }, now) = (publisher, self.start.elapsed());
+        let (Publisher { id, connection, next_due, replaced, .. }, now) =
+            (publisher, self.view.start.elapsed());
         connection.receive()?;
         while let Some(event) = connection.inbox.next_event()? {
             let Event::Confirm { tag, multiple, accepted } = event else { bail!("unexpected {event:?}") };
             self.ledger.answer(*id, tag, multiple, accepted, now);
         }
-        let may_publish = !self.draining && self.ledger.backlog() < BACKLOG_LIMIT;
-        while may_publish && *next_due <= now && self.ledger.unconfirmed(*id) < WINDOW {
-            let body = body(*id, self.ledger.publish(*id));
-            connection.outbox.publish(b"", QUEUE.as_bytes(), &self.properties, &body);
-            *next_due += self.interval;
+        let may_publish =
+            !self.draining && !*replaced && self.ledger.backlog() < self.load.backlog + EXCESS_LIMIT;
+        while may_publish && (*next_due <= now || !self.filled) && self.ledger.unconfirmed(*id) < WINDOW {
+            let body = body(*id, self.ledger.publish(*id), self.load.size);
+            connection.outbox.publish(b"", self.view.queue.as_bytes(), &self.properties, &body);
+            *next_due = if self.filled { *next_due + Duration::from_secs(1) / self.load.rate } else { now };
         }
         connection.flush()
     }
 
-    fn serve_consumer(&mut self, Consumer { connection, unacked }: &mut Consumer) -> Result<()> {
+    fn serve_consumer(&mut self, Consumer { connection, unacked, .. }: &mut Consumer) -> Result<()> {
         connection.receive()?;
         while let Some(event) = connection.inbox.next_event()? {
             match event {
                 Event::Delivery { tag, redelivered, body } => {
-                    self.ledger.deliver(identify(body), redelivered);
+                    self.ledger.deliver(
+                        identify(body, self.load.size),
+                        redelivered,
+                        self.view.start.elapsed(),
+                    );
                     unacked.push_back(tag);
                 }
                 Event::Reply(Method::BasicConsumeOk { .. }) => {}
                 _ => bail!("unexpected {event:?}"),
             }
         }
-        let excess = self.ledger.backlog().saturating_sub(STANDING_BACKLOG) as usize;
+        let excess = self.ledger.backlog().saturating_sub(self.load.backlog) as usize;
         let count = if self.draining { unacked.len() } else { excess.min(unacked.len()) };
         unacked.drain(..count).for_each(|tag| connection.outbox.ack(tag));
         connection.flush()
@@ -172,14 +257,16 @@ impl Traffic {
 }
 
 /// The message's identity over and over, so that damage anywhere shows.
-fn body(id: PublisherId, number: usize) -> Vec<u8> {
-    ((id.0 as u64) << 48 | number as u64).to_be_bytes().repeat(BODY_SIZE / 8)
+fn body(id: PublisherId, number: usize, size: usize) -> Vec<u8> {
+    let mut body = ((id.0 as u64) << 40 | number as u64).to_be_bytes().repeat(size.div_ceil(8));
+    body.truncate(size);
+    body
 }
 
-fn identify(received: &[u8]) -> Option<(PublisherId, usize)> {
+fn identify(received: &[u8], size: usize) -> Option<(PublisherId, usize)> {
     let word = u64::from_be_bytes(*received.first_chunk()?);
-    let (id, number) = (PublisherId((word >> 48) as usize), (word & ((1 << 48) - 1)) as usize);
-    (received == body(id, number)).then_some((id, number))
+    let (id, number) = (PublisherId((word >> 40) as usize), (word & ((1 << 40) - 1)) as usize);
+    (received == body(id, number, size)).then_some((id, number))
 }
 
 #[cfg(test)]
@@ -188,10 +275,10 @@ mod tests {
 
     #[test]
     fn only_an_intact_body_is_identified() {
-        let mut body = body(PublisherId(2), 70_000);
-        assert_eq!(identify(&body), Some((PublisherId(2), 70_000)));
-        assert_eq!(identify(&body[..BODY_SIZE - 8]), None);
+        let mut body = body(PublisherId(2), 70_000, 250);
+        assert_eq!(identify(&body, 250), Some((PublisherId(2), 70_000)));
+        assert_eq!(identify(&body[..242], 250), None);
         body[100] ^= 1;
-        assert_eq!(identify(&body), None);
+        assert_eq!(identify(&body, 250), None);
     }
 }

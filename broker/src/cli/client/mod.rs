@@ -101,6 +101,16 @@ impl Connection {
         })
     }
 
+    pub fn declare_and_delete_queue(&mut self, queue: &str) -> Result<()> {
+        self.declare_queue(queue, Table::new())?;
+        self.call(&Method::QueueDelete {
+            queue: queue.as_bytes(),
+            if_unused: false,
+            if_empty: false,
+            no_wait: false,
+        })
+    }
+
     pub fn enable_confirms(&mut self) -> Result<()> {
         self.call(&Method::ConfirmSelect { no_wait: false })
     }
