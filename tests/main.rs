@@ -2,3 +2,4 @@
 
 mod cluster;
 pub mod harness;
+mod protocol;

@@ -23,6 +23,6 @@ from_pypi() { python3 -m venv . && bin/pip install --quiet --disable-pip-version
 from_npm() { echo '{}' >package.json && npm install --loglevel=error --no-audit --no-fund --ignore-scripts "$@"; }
 
 python_tools() {
-  cached from_pypi pika==1.5.2 celery==5.7.0 kombu==5.7.0 amqp==5.4.2 billiard==4.3.2 ruff==0.17.8 mypy==2.5.0
+  cached from_pypi pika==1.3.2 celery==5.7.0 kombu==5.7.0 amqp==5.4.2 billiard==4.3.2 ruff==0.17.8 mypy==2.5.0
 }
 node_tools() { cached from_npm amqplib@0.10.9 oxlint@1.100.0; }

@@ -39,6 +39,8 @@ pub struct Terms {
 
 pub struct Handshake {
     pub terms: Terms,
+    /// Otherwise the client expects a failed login to end the connection without a word.
+    pub understands_failed_login: bool,
     /// The method that has to come next.
     expected: &'static str,
     from: IpAddr,
@@ -69,6 +71,7 @@ impl Handshake {
         );
         Self {
             terms: Terms { frame_max: FRAME_MIN_SIZE, ..Terms::default() },
+            understands_failed_login: false,
             expected: "connection.start-ok",
             from,
         }
@@ -82,11 +85,11 @@ impl Handshake {
                 return Err(refusal!(CommandInvalid, "expected {expected}, got {}", method.name()));
             }
             Method::ConnectionStartOk { client_properties, mechanism, response, .. } => {
-                self.log_in(mechanism, response, state)?;
                 let capabilities = client_properties.get("capabilities").and_then(Value::as_table);
-                let cancel = capabilities
-                    .and_then(|capabilities| capabilities.get("consumer_cancel_notify")?.as_bool());
-                self.terms.understands_cancel = cancel == Some(true);
+                let has = |name| capabilities.and_then(|table| table.get(name)?.as_bool()) == Some(true);
+                self.terms.understands_cancel = has("consumer_cancel_notify");
+                self.understands_failed_login = has("authentication_failure_close");
+                self.log_in(mechanism, response, state)?;
                 let tune = Method::ConnectionTune {
                     channel_max: CHANNEL_MAX,
                     frame_max: FRAME_MAX,

@@ -130,10 +130,13 @@ impl Visitor {
         Err(refusal!(AccessRefused, "{} access to {resource} refused for user '{}'", right.name(), self.user))
     }
 
+    pub fn any_queue(&self, name: &str) -> Option<&Arc<Queue>> {
+        self.state.queue(&self.vhost, name).filter(|queue| !self.state.is_orphan(queue))
+    }
+
     /// Fails if the queue is another connection's.
     pub fn find_queue(&self, name: &str) -> Result<Option<Arc<Queue>>> {
-        match self.state.queue(&self.vhost, name) {
-            Some(queue) if self.state.is_orphan(queue) => Ok(None),
+        match self.any_queue(name) {
             Some(queue) if queue.spec.owner.is_some_and(|owner| owner != self.owner) => {
                 Err(self.queue(name).locked())
             }

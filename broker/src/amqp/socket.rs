@@ -5,7 +5,7 @@ use std::{io, net::SocketAddr, time::Duration};
 use bytes::{Buf, BytesMut};
 use leveret_cluster::Cluster;
 use leveret_proto::amqp::{
-    Frame, Method,
+    Frame, Method, ReplyCode,
     frame::{PROTOCOL_HEADER, write_heartbeat, write_method},
 };
 use tokio::{
@@ -94,6 +94,11 @@ impl Socket {
                 }
                 Err(_) if ids == (10, 50) => {
                     write_method(&mut out, 0, &Method::ConnectionCloseOk);
+                    break;
+                }
+                Err(error)
+                    if error.code == ReplyCode::AccessRefused && !handshake.understands_failed_login =>
+                {
                     break;
                 }
                 Err(error) => {

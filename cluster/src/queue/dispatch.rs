@@ -3,7 +3,7 @@
 use leveret_proto::{
     IdRange, IdSet,
     message::Message,
-    queue::{DeathReason, Delivery, Demand, Got, Run, Weight, reply::Answer, to_client},
+    queue::{DeathReason, Delivery, Demand, Got, Run, reply::Answer, to_client},
 };
 use leveret_storage::Loaded;
 
@@ -111,12 +111,23 @@ impl Leader {
         let (ready, available) = (self.ready.len(), self.consumers.available());
         let share = if ready <= ONE_BY_ONE && available > 1 { 1 } else { ready.div_ceil(available.max(1)) };
         while let Some(Room { key, messages, bytes, must_ask }) = self.consumers.next() {
+            // Only a first delivery may come in the last moment of a message's life.
+            let returned =
+                self.ready.first_range().is_some_and(|ids| self.delivered.uniform_start(ids).1.is_some());
+            let expired_by_ms = if returned { context.now.unix_ms } else { expired_by_ms };
             let ids = match self.head(expired_by_ms, context) {
                 Head::At(ids) => ids,
                 Head::Empty => break,
                 // Grants are kept, since there will be messages for them in a moment.
                 Head::OnDisk => return,
             };
+            // A requeued message has to fit into the queue, where a new one may pass straight through.
+            if self.is_over_limit()
+                && let (requeued, Some(())) = self.delivered.uniform_start(ids)
+            {
+                self.drop_excess(requeued, context);
+                continue;
+            }
             if must_ask {
                 self.ask_for_grants(context);
                 if context.now.ms < until_ms {
@@ -229,13 +240,8 @@ impl Leader {
     }
 
     fn is_over_limit(&self) -> bool {
-        self.was_over_limit(Weight::default())
-    }
-
-    /// Leaves out messages that are neither held nor ready at this moment.
-    pub(super) fn was_over_limit(&self, returning: Weight) -> bool {
         let (length, bytes) = self.ready_size();
-        self.exceeds_limit(length, bytes.saturating_sub(returning.total()))
+        self.exceeds_limit(length, bytes)
     }
 
     /// Staged messages are left out: consumers have not had their chance to take them.
@@ -245,18 +251,23 @@ impl Leader {
         (self.ready.len(), self.ready_weight().total().saturating_sub(staged))
     }
 
-    pub(super) fn drop_head(&mut self, context: &mut Context) {
+    fn drop_head(&mut self, context: &mut Context) {
         while self.is_over_limit() {
             let Head::At(ids) = self.head(context.now.unix_ms, context) else { return };
-            let (mut length, mut bytes) = self.ready_size();
-            let Some(run) = self.copies.contents.peek(ids.first(), context).cloned() else { return };
-            let excess = run.messages().take(ids.count as usize).take_while(|message| {
-                let over = self.exceeds_limit(length, bytes);
-                (length, bytes) = (length - 1, bytes.saturating_sub(message.body.len() as u64));
-                over
-            });
-            self.drop_ready(ids.take(excess.count() as u64), DeathReason::Maxlen, context);
+            self.drop_excess(ids, context);
         }
+    }
+
+    /// Drops as many of `ids`, which are at the head and in memory, as the limits require.
+    fn drop_excess(&mut self, ids: IdRange, context: &mut Context) {
+        let (mut length, mut bytes) = self.ready_size();
+        let Some(run) = self.copies.contents.peek(ids.first(), context).cloned() else { return };
+        let excess = run.messages().take(ids.count as usize).take_while(|message| {
+            let over = self.exceeds_limit(length, bytes);
+            (length, bytes) = (length - 1, bytes.saturating_sub(message.body.len() as u64));
+            over
+        });
+        self.drop_ready(ids.take(excess.count() as u64), DeathReason::Maxlen, context);
     }
 
     fn send_dead_letters(&mut self, context: &mut Context) {

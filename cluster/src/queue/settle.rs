@@ -47,13 +47,7 @@ impl Leader {
             let weight = weight.share(spent.len(), ids.len());
             self.discard(spent, weight, Some(DeathReason::DeliveryLimit), false, context);
         }
-        // Over the limit already, the queue has new messages that consumers must be offered first.
-        let may_drop = self.phase == Phase::Serving && self.sessions.are_complete();
-        let may_drop = may_drop && !self.was_over_limit(weight);
         self.ready.insert_all(&returning);
-        if may_drop {
-            self.drop_head(context);
-        }
     }
 
     pub(super) fn purge(&mut self, caller: Caller, context: &mut Context) {

@@ -59,7 +59,7 @@ class Sequence:
             self.get: 3,
             self.consume: 3,
             self.cancel: 1,
-            self.declare_queue: 1.5,
+            self.declare_queue: 0 if uses("quorum queues") else 1.5,
             self.declare_exchange: 0.7,
             self.bind: 2,
             self.remove: 1.2 * uses("removals"),
@@ -67,11 +67,13 @@ class Sequence:
             self.transact: 4 * uses("transactions"),
             self.confirm: 1.5 * uses("confirms"),
             self.give_back: 1.2,
-            self.set_policy: 0.7 * uses("policies"),
+            # RabbitMQ fixes a message's time to live as it arrives, and Leveret follows later policies.
+            self.set_policy: 0.7 * (uses("policies") and not uses("expiry")),
             self.reply: 3 * uses("direct replies"),
             self.misbehave: 1.5 * uses("mistakes"),
         }
         opening = [self.declare_exchange] * 3 + [self.declare_queue] * 3 + [self.bind] * 4
+        opening += [self.set_policy] * uses("policies")
         try:
             for action in opening + self.random.choices(list(weights), list(weights.values()), k=steps):
                 self.client = self.random.choices(CLIENTS, [4, 2, 1])[0]
@@ -138,6 +140,9 @@ class Sequence:
             return
         self.begin("publish", alone=any(map(self.words.uses, ["priorities", "limits", "expiry", "policies"])))
         self.step(*self.words.publish(self.queue()))
+        # RabbitMQ fails a commit if a queue has gone since the publish.
+        if self.channel.transactional and (self.words.uses("removals") or self.words.uses("lifetimes")):
+            self.end_transaction()
 
     def get(self) -> None:
         if not self.channel.shares_prefetch:
@@ -181,6 +186,7 @@ class Sequence:
             for client in self.lockstep.clients[self.client]
         ]
         multiple = chance(0.3) and kind != "reject" and covered[0] == covered[1]
+        multiple &= kind == "ack" or self.has_one_holder()
         settled = covered[0] if multiple else [chosen]
         channel.unacked = [each for each in channel.unacked if each not in settled]
         channel.uncommitted += settled if channel.transactional else []
@@ -192,6 +198,10 @@ class Sequence:
             return spec.Basic.Ack(tag, multiple) if kind == "ack" else spec.Basic.Nack(tag, multiple, requeue)
 
         self.step(method)
+
+    def has_one_holder(self) -> bool:
+        """RabbitMQ takes back each holder's messages in a step of its own, and delivers in between."""
+        return len({holder for holder, _ in self.channel.unacked}) <= 1
 
     def prefetch(self) -> None:
         channel = self.channel
@@ -218,9 +228,17 @@ class Sequence:
             self.step(spec.Confirm.Select(self.words.chance(0.2)))
 
     def give_back(self) -> None:
-        closes = [spec.Channel.Close(200, "", 0, 0), spec.Connection.Close(200, "", 0, 0)]
-        self.channel.unacked = []
-        self.step(self.random.choice([*closes, spec.Basic.Recover(True), spec.Basic.RecoverAsync(True)]))
+        if self.words.chance(0.5) and self.has_one_holder():
+            self.channel.unacked = []
+            self.step(self.random.choice([spec.Basic.Recover(True), spec.Basic.RecoverAsync(True)]))
+        else:
+            self.close(self.random.choice([spec.Channel.Close, spec.Connection.Close]))
+
+    def close(self, method: Method) -> None:
+        # What the close requeues may die, and race it to the channel's other consumers.
+        while self.channel.consumers and self.words.uses("dead letters"):
+            self.cancel()
+        self.step(method(200, "", 0, 0))
 
     def set_policy(self) -> None:
         pattern, definition = self.words.policy()
@@ -231,7 +249,9 @@ class Sequence:
         self.learn(self.lockstep.compare())
 
     def reply(self) -> None:
-        self.begin("reply", alone=True)
+        # RabbitMQ sends a direct reply without waiting for the commit.
+        if self.channel.transactional:
+            return
         listens = "replies" in self.channel.acknowledges
         # RabbitMQ crashes a channel that asks about its own address.
         if self.addresses and not listens and self.words.chance(0.5):
@@ -253,7 +273,7 @@ class Sequence:
         """Compares what is left in the queues, and its order."""
         for self.client in CLIENTS:
             if self.lockstep.is_working(self.client):
-                self.step(spec.Channel.Close(200, "", 0, 0))
+                self.close(spec.Channel.Close)
         for index, (queue, declarer) in enumerate(list(self.lockstep.queues.items())):
             self.client = declarer
             self.step(spec.Basic.Consume(queue=queue, consumer_tag=f"drain{index}", no_ack=True))

@@ -89,6 +89,7 @@ impl Link {
         let source = visitor.vhost()?.exchanges.get(self.source.as_str());
         let source = source.ok_or_else(|| visitor.exchange(&self.source).not_found())?;
         let binding = self.resolve(&visitor)?.ok_or_else(|| self.target(&visitor).not_found())?;
+        self.check_owner(&visitor)?;
         if source.spec.kind == ExchangeKind::Headers {
             check_match_mode(&self.arguments)?;
         }
@@ -104,6 +105,7 @@ impl Link {
         self.check_rights(&visitor)?;
         match self.resolve(&visitor)? {
             Some(binding) if visitor.vhost()?.has_binding(&binding) => {
+                self.check_owner(&visitor)?;
                 visitor.change(Command::Unbind { vhost: visitor.vhost.clone(), binding }).await?;
             }
             _ => visitor.unchanged().await,
@@ -120,6 +122,10 @@ impl Link {
         check_not_default(&self.source)?;
         check_not_default(&self.target)?;
         visitor.check(Right::Read, visitor.exchange(&self.source))
+    }
+
+    fn check_owner(&self, visitor: &Visitor) -> Result {
+        if self.to_queue { visitor.find_queue(&self.target).map(drop) } else { Ok(()) }
     }
 
     /// `None` if the target does not exist.

@@ -167,7 +167,7 @@ impl Visitor {
 
     fn destination(&self, name: &str, is_queue: bool) -> Result<Option<Destination>> {
         Ok(match is_queue {
-            true => self.find_queue(name)?.map(|queue| Destination::Queue(queue.id)),
+            true => self.any_queue(name).map(|queue| Destination::Queue(queue.id)),
             false => self.vhost()?.exchanges.contains_key(name).then(|| Destination::Exchange(name.into())),
         })
     }
@@ -219,12 +219,8 @@ fn check_same_argument(resource: Resource<'_>, name: &str, received: &Table, cur
     };
     match (received.get(name), current.get(name)) {
         (None, None) => Ok(()),
-        (Some(new), Some(old)) if new.equivalent(old) => Ok(()),
-        (Some(new), Some(old))
-            if new.type_name() == old.type_name() || (new.as_i64().is_some() && old.as_i64().is_some()) =>
-        {
-            Err(resource.inequivalent(name, plain(new), plain(old)))
-        }
+        (Some(new), Some(old)) if new.equivalent(old) && new.as_i64() == old.as_i64() => Ok(()),
+        (Some(new), Some(old)) => Err(resource.inequivalent(name, plain(new), plain(old))),
         (new, old) => Err(resource.inequivalent(name, typed(new), typed(old))),
     }
 }

@@ -1,0 +1,181 @@
+//! Consumers, acks, prefetch and transactions.
+
+use leveret_proto::amqp::{Method, Properties};
+
+use super::{
+    calls::{cancel, consume, delete, persistent, table},
+    everywhere,
+    wire::Login,
+};
+
+everywhere! {
+    acks_count_after_a_cancel,
+    deleted_queue_cancels_only_clients_that_understand,
+    transactional_ack_of_nothing_has_no_effect,
+    rollback_leaves_a_message_unacked_and_publishes_nothing,
+    cancel_does_not_overtake_earlier_publishes,
+    shared_prefetch_spans_queues_and_grows_while_consuming,
+    shared_prefetch_is_filled_without_any_ack,
+    full_channel_holds_back_auto_ack_consumers_too,
+    consumers_under_shared_prefetch_take_turns,
+    consumer_under_shared_prefetch_keeps_its_priority,
+    single_active_consumer_hands_over_when_cancelled,
+    consumer_that_never_acks_loses_its_channel,
+}
+
+fn acks_count_after_a_cancel(login: &Login) {
+    let mut client = login.connect();
+    client.declare("q", table! {});
+    client.put("q", &["acked", "kept"]);
+    client.consume("q", table! {});
+    let (first, _) = (client.delivery(), client.delivery());
+    client.call(&cancel("q"));
+    assert_eq!(client.ready("q"), 0);
+    client.ack(&first);
+    client.renew_channel();
+    assert_eq!(client.drain("q"), ["kept"]);
+}
+
+fn deleted_queue_cancels_only_clients_that_understand(login: &Login) {
+    let (mut modern, mut old) =
+        (login.connect(), Login { understands_cancel: false, ..login.clone() }.connect());
+    modern.declare("q", table! {});
+    modern.consume("q", table! {});
+    old.consume("q", table! {});
+    old.call(&delete("q"));
+    let notice = modern.wait_for(|_| true).unwrap();
+    assert_eq!(notice.method(), Method::BasicCancel { consumer_tag: b"q", no_wait: true });
+    old.declare("q", table! {});
+    old.consume("q", table! {});
+    assert!(old.backlog.is_empty());
+}
+
+fn transactional_ack_of_nothing_has_no_effect(login: &Login) {
+    let mut client = login.connect();
+    client.declare("q", table! {});
+    login.connect().put("q", &["kept"]);
+    client.call(&Method::TxSelect);
+    client.send(&Method::BasicAck { delivery_tag: 0, multiple: true });
+    client.get("q").unwrap();
+    client.call(&Method::TxCommit);
+    client.renew_channel();
+    assert_eq!(client.drain("q"), ["kept"]);
+}
+
+fn rollback_leaves_a_message_unacked_and_publishes_nothing(login: &Login) {
+    let mut client = login.connect();
+    client.declare("q", table! {});
+    client.call(&Method::TxSelect);
+    client.flood("q", 1);
+    client.call(&Method::TxCommit);
+    let message = client.get("q").unwrap();
+    client.ack(&message);
+    client.flood("q", 3);
+    client.call(&Method::TxRollback);
+    assert_eq!(client.ready("q"), 0);
+    client.ack(&message);
+    client.call(&Method::TxCommit);
+    client.renew_channel();
+    assert_eq!(client.ready("q"), 0);
+}
+
+fn cancel_does_not_overtake_earlier_publishes(login: &Login) {
+    let mut client = login.connect();
+    client.declare("q", table! {});
+    client.consume("q", table! {});
+    let mut frames = client.publish_frames(("", "q"), &persistent(), b"in time");
+    leveret_proto::amqp::frame::write_method(&mut frames, 1, &cancel("q"));
+    client.send_bytes(&frames);
+    client.reply().unwrap();
+    assert_eq!(client.backlog.len(), 1);
+}
+
+fn shared_prefetch_spans_queues_and_grows_while_consuming(login: &Login) {
+    let mut client = login.connect();
+    client.share_prefetch(2);
+    for queue in ["one", "two"] {
+        client.declare(queue, table! {});
+        client.put(queue, &["a", "b", "c"]);
+        client.consume(queue, table! {});
+    }
+    let (first, _) = (client.delivery(), client.delivery());
+    assert_eq!(client.ready("one") + client.ready("two"), 4);
+    client.share_prefetch(4);
+    client.ack(&first);
+    (0..3).for_each(|_| drop(client.delivery()));
+    assert_eq!(client.ready("one") + client.ready("two"), 1);
+}
+
+fn shared_prefetch_is_filled_without_any_ack(login: &Login) {
+    let mut client = login.connect();
+    client.declare("q", table! {});
+    client.share_prefetch(50);
+    client.consume("q", table! {});
+    let mut publisher = login.connect();
+    (0..60).for_each(|_| publisher.flood("q", 1));
+    (0..50).for_each(|_| drop(client.delivery()));
+    client.await_ready("q", 10);
+}
+
+fn full_channel_holds_back_auto_ack_consumers_too(login: &Login) {
+    let mut client = login.connect();
+    client.share_prefetch(1);
+    for (queue, no_ack) in [("manual", false), ("automatic", true)] {
+        client.declare(queue, table! {});
+        client.call(&consume(queue, queue, no_ack, table! {}));
+    }
+    client.put("manual", &["held"]);
+    let held = client.delivery();
+    client.put("automatic", &["a", "b"]);
+    assert_eq!(client.ready("automatic"), 2);
+    client.ack(&held);
+    assert_eq!([client.delivery().text(), client.delivery().text()], ["a", "b"]);
+}
+
+fn consumers_under_shared_prefetch_take_turns(login: &Login) {
+    let (mut limited, mut free) = (login.connect(), login.connect());
+    limited.declare("q", table! {});
+    limited.share_prefetch(10);
+    limited.consume("q", table! {});
+    free.consume("q", table! {});
+    for _ in 0..3 {
+        free.put("q", &["first", "second"]);
+        assert_eq!([limited.delivery().text(), free.delivery().text()], ["first", "second"]);
+    }
+}
+
+fn consumer_under_shared_prefetch_keeps_its_priority(login: &Login) {
+    let (mut high, mut low) = (login.connect(), login.connect());
+    low.declare("q", table! { "x-message-ttl": 0 });
+    low.consume("q", table! {});
+    high.share_prefetch(1);
+    high.consume("q", table! { "x-priority": 1 });
+    low.publish(("", "q"), &Properties::default(), "first");
+    assert_eq!(high.delivery().text(), "first");
+    low.publish(("", "q"), &Properties::default(), "second");
+    assert_eq!(low.delivery().text(), "second");
+}
+
+fn single_active_consumer_hands_over_when_cancelled(login: &Login) {
+    let (mut first, mut second) = (login.connect(), login.connect());
+    first.declare("q", table! { "x-single-active-consumer": true });
+    first.consume("q", table! {});
+    second.consume("q", table! {});
+    second.put("q", &["a", "b"]);
+    assert_eq!([first.delivery().text(), first.delivery().text()], ["a", "b"]);
+    first.call(&cancel("q"));
+    second.put("q", &["c"]);
+    assert_eq!(second.delivery().text(), "c");
+}
+
+fn consumer_that_never_acks_loses_its_channel(login: &Login) {
+    let mut client = login.connect();
+    client.declare("q", table! { "x-consumer-timeout": 200 });
+    client.put("q", &["slow"]);
+    client.consume("q", table! {});
+    client.delivery();
+    let refusal = client.reply().unwrap_err();
+    assert_eq!((refusal.code, refusal.ends_connection), (406, false));
+    assert!(refusal.text.contains("delivery acknowledgement on channel 1 timed out"), "{refusal:?}");
+    assert!(client.await_message("q").redelivered());
+}
