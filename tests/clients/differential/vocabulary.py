@@ -52,6 +52,8 @@ class Vocabulary:
         if self.uses("quorum queues"):
             # Beyond these, RabbitMQ's quorum queues differ from its own classic ones.
             self.features &= {"quorum queues", "confirms", "prefetch", "dead letters"}
+        # A message that is both expired and in excess may die of either.
+        self.times_to_live = [HOUR_MS] if self.uses("limits") and self.uses("dead letters") else [0, HOUR_MS]
         self.queues = [f"{prefix}q{number}" for number in range(3)]
         self.exchanges = [f"{prefix}x{number}" for number in range(3)]
         self.declarations: dict[str, Method] = {}
@@ -87,7 +89,7 @@ class Vocabulary:
         return self.some(
             ("max-length", 0.5, "limits", [0, 1, 2, 3]),
             ("max-length-bytes", 0.3, "limits", [0, 10, 25]),
-            ("message-ttl", 0.4, "expiry", [0, HOUR_MS]),
+            ("message-ttl", 0.4, "expiry", self.times_to_live),
             ("expires", 0.1, None, [HOUR_MS, 2 * HOUR_MS]),
         )
 
@@ -186,12 +188,13 @@ class Vocabulary:
             ("BCC", 0.3, "copies", copies),
             ("other", 0.1, None, [{"nested": [1, "two"]}, Decimal("1.5"), 2**40, b"\xff"]),
         )
+        lifetimes = list(map(str, self.times_to_live))
         properties = self.some(
             ("headers", 0.7, None, [headers]),
             ("delivery_mode", 0.5, None, [1, 2]),
             ("priority", 0.7, "priorities", [0, 1, 2, 5, 200]),
             # RabbitMQ overlooks an expired message that has come to the head by its priority.
-            ("expiration", 0.3, "expiry", [str(HOUR_MS)] + ([] if self.uses("priorities") else ["0"])),
+            ("expiration", 0.3, "expiry", [str(HOUR_MS)] if self.uses("priorities") else lifetimes),
             ("correlation_id", 0.1, None, ["id"]),
             ("content_type", 0.1, None, ["text/plain"]),
             ("timestamp", 0.1, None, [1]),
@@ -226,6 +229,6 @@ class Vocabulary:
             spec.Channel.Flow(active=False),
             spec.Channel.Open(),
             spec.Access.Request(),
-            *[spec.Basic.Consume(queue=queue, consumer_tag=tag) for tag in consumers[:1]],
+            *[spec.Basic.Consume(queue=queue, consumer_tag=tag) for tag in consumers[:1] if tag != "replies"],
         ]
         return choose(methods), None
