@@ -112,7 +112,9 @@ impl Management {
 
     pub fn copies(&self, vhost: &str, queue: &str) -> Result<Copies> {
         let text = self.request(Method::GET, &["queues", vhost, queue], "")?;
-        serde_json::from_str(&text).with_context(|| format!("queue {queue} is {text}"))
+        // By way of a value, since a partitioned RabbitMQ repeats keys.
+        let copies = serde_json::from_str(&text).and_then(serde_json::from_value);
+        copies.with_context(|| format!("cannot read the description of queue {queue}"))
     }
 
     /// Fails unless the queue has a synchronised mirror.

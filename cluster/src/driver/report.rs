@@ -38,17 +38,7 @@ fn leader(old: &Queue, new: &Queue, state: &State) {
         "its leader restarted"
     };
     let (vhost, queue, previous) = (&*new.vhost, &*new.name, &*state.node_name(was.leader));
-    if is.forced {
-        warn!(
-            vhost,
-            queue,
-            previous,
-            cause,
-            "leading the queue although not in sync, as its policy asks: what this node lacks is lost"
-        );
-    } else {
-        info!(vhost, queue, previous, cause, epoch = is.epoch.0, "leading the queue");
-    }
+    info!(vhost, queue, previous, cause, epoch = is.epoch.0, "leading the queue");
 }
 
 fn mirrors(old: &Queue, new: &Queue, state: &State) {

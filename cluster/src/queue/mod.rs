@@ -16,7 +16,7 @@ use leveret_proto::{
     },
 };
 use leveret_storage::Loaded;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 pub use self::consumers::DELIVERY_WINDOW_BYTES;
 use self::{consumers::Consumers, dispatch::Asking, sessions::Sessions};
@@ -107,6 +107,16 @@ impl Leader {
         let copies = Replicator::new(contents, &queue, context);
         let ledger = &copies.contents.ledger;
         let ready = copies.contents.held().without(&ledger.doomed);
+        if queue.placement.forced {
+            let (vhost, name, lacking) = (&*queue.vhost, &*queue.name, copies.contents.missing.len());
+            warn!(
+                vhost,
+                queue = name,
+                lacking,
+                kept = ready.len(),
+                "promoted out of sync, as the policy asks: what is lacking is lost unless a former copy returns"
+            );
+        }
         let seal = ledger.seal.as_ref().filter(|seal| seal.epoch.0 + 1 == epoch.0);
         Self {
             phase: Phase::Proving,

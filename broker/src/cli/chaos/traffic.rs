@@ -184,11 +184,10 @@ impl<'a> Traffic<'a> {
                 std::thread::spawn(move || {
                     let connection =
                         Connection::open(&endpoint).inspect_err(|_| std::thread::sleep(RECONNECT_AFTER));
-                    sender.send(
-                        connection.and_then(|mut connection| {
+                    _ =
+                        sender.send(connection.and_then(|mut connection| {
                             connection.set_prefetch(PREFETCH).map(|()| connection)
-                        }),
-                    )
+                        }));
                 });
                 self.consuming = Consuming::Connecting(node, connecting);
             }
