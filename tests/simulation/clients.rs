@@ -42,6 +42,10 @@ impl World {
         self.input(index, Input::Commands(Port(1), vec![(queue, Command::Request(kind, token))]));
     }
 
+    pub fn rides_through(&self, index: usize) -> bool {
+        self.faults.gentle && self.faults.last_victim != Some(index)
+    }
+
     fn number(&mut self, index: usize) -> u64 {
         let clients = &mut self.process(index).clients;
         clients.last_number += 1;
@@ -130,7 +134,7 @@ impl World {
             Event::Replied(token, result) => {
                 let (_, errand) =
                     self.process(index).clients.unanswered.remove(&token).expect("a second answer");
-                assert!(!(self.faults.gentle && result.is_err()), "a client did not ride through");
+                assert!(!(self.rides_through(index) && result.is_err()), "a client did not ride through");
                 self.answered(index, errand, result);
             }
             Event::Delivered(delivery) => {
@@ -147,7 +151,7 @@ impl World {
                 }
             }
             Event::Cancelled(consumer) => {
-                assert!(!self.faults.gentle, "a consumer did not ride through");
+                assert!(!self.rides_through(index), "a consumer did not ride through");
                 self.process(index).clients.consumers.retain(|_, known| *known != consumer);
             }
             _ => {}

@@ -12,11 +12,12 @@ use crate::{
 };
 
 pub struct Faults {
-    /// Only one kill of a healthy cluster, which clients on the other nodes must not notice.
+    /// Only one kill, freeze or false suspicion in a healthy cluster, which clients on the other nodes must not notice.
     pub gentle: bool,
     /// The policy asks for promotions that can lose messages for a while.
     pub forces_promotion: bool,
     pub count: u64,
+    pub last_victim: Option<usize>,
     left: u32,
     last_ms: u64,
     next_ms: u64,
@@ -42,6 +43,7 @@ impl Faults {
             gentle: kind == 0,
             forces_promotion: kind == 1,
             count: 0,
+            last_victim: None,
             left: if kind == 0 { 1 } else { random.random_range(1..14) },
             last_ms: 0,
             next_ms: 0,
@@ -116,11 +118,18 @@ impl World {
         let (until, other) =
             (self.now + duration, (index + self.random.random_range(1..self.nodes.len())) % self.nodes.len());
         let Node { id, boot, process: Some(_), .. } = self.nodes[index] else { return false };
-        let (roll, power_cut) =
-            (if self.faults.gentle { 0 } else { self.random.random_range(0..17) }, self.random.random());
+        let (roll, power_cut) = (
+            if self.faults.gentle {
+                [0, 4, 9][self.random.random_range(0..3)]
+            } else {
+                self.random.random_range(0..17)
+            },
+            self.random.random(),
+        );
         self.note(|| format!("fault {roll} on node {index} (and {other}) for {duration} ms"));
         self.nodes[index].unsuspected_until =
             self.now + self.random.random_range(0..2) * self.random.random_range(0..300);
+        self.faults.last_victim = Some(index);
         match roll {
             0..3 => self.kill(index, power_cut, duration..duration + 1),
             3 => {

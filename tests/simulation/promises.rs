@@ -115,8 +115,8 @@ struct Story {
     consumed: bool,
     damaged: bool,
     unflagged: bool,
-    /// Each delivery's id, node and boot, and the lowest epoch that it can have come from.
-    deliveries: Vec<(MessageId, usize, u64, u64)>,
+    /// Each delivery's id and node, and the lowest epoch that it can have come from.
+    deliveries: Vec<(MessageId, usize, u64)>,
 }
 
 impl Promises {
@@ -214,19 +214,18 @@ impl World {
 
     pub fn check_delivery(&mut self, index: usize, run: &Run, redelivered: bool) {
         let (id, number) = numbered(run).next().unwrap();
-        let (applied, boot) = (self.process(index).acted_on, self.nodes[index].boot);
+        let applied = self.process(index).acted_on;
         let story = &self.promises.messages[number];
         let epoch = self.log[applied].0.queues.get(&story.queue).map_or(0, |queue| queue.placement.epoch.0);
         assert!(redelivered || !story.unflagged, "message {number} is delivered twice without the flag");
-        if self.faults.gentle {
-            let survives =
-                |index: usize, boot| self.nodes[index].process.is_some() && self.nodes[index].boot == boot;
-            let repeated = story.deliveries.iter().any(|(_, index, boot, _)| survives(*index, *boot));
-            assert!(!repeated, "message {number} is repeated although its consumer survived");
-        }
+        let repeated = story.deliveries.iter().any(|(_, index, _)| self.rides_through(*index));
+        assert!(
+            !(repeated && self.rides_through(index)),
+            "message {number} is repeated although its consumer survived"
+        );
         let story = &mut self.promises.messages[number];
         story.unflagged |= !redelivered;
-        story.deliveries.push((id, index, boot, epoch));
+        story.deliveries.push((id, index, epoch));
     }
 
     /// An ack in a transaction is on the disk of every copy in sync when it is answered.

@@ -33,7 +33,7 @@ fn leader(old: &Queue, new: &Queue, state: &State) {
     } else if was.successor.is_some() {
         "it was handed over"
     } else if is.shunned.contains(&was.leader) {
-        "its leader's disk failed it"
+        "its leader's disk hangs"
     } else {
         "its leader restarted"
     };

@@ -86,7 +86,10 @@ pub enum Step {
     /// The leader has stopped, and every mirror holds all that it did.
     HandOver,
     /// The leader's disk hangs, or lacks writes that this mirror has.
-    YieldTo(NodeId),
+    YieldTo {
+        node: NodeId,
+        hung: bool,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -210,16 +213,16 @@ impl Placement {
             Step::Salvaging(salvaging) => next.salvaging = salvaging,
             Step::Readmit(node) => next.shunned.retain(|shunned| *shunned != node),
             Step::HandOver => next.promote(next.successor.unwrap_or(next.leader)),
-            Step::YieldTo(node) if next.mirror(node).is_some_and(|mirror| mirror.synced) => {
+            Step::YieldTo { node, hung } if next.mirror(node).is_some_and(|mirror| mirror.synced) => {
                 let behind = next.leader;
                 next.promote(node);
-                next.shunned.push(behind);
+                next.shunned.extend(hung.then_some(behind));
                 next.mirrors
                     .iter_mut()
                     .filter(|mirror| mirror.node == behind)
                     .for_each(|mirror| mirror.synced = false);
             }
-            Step::YieldTo(_) => {}
+            Step::YieldTo { .. } => {}
         })
     }
 

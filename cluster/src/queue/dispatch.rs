@@ -51,7 +51,8 @@ impl Leader {
         let was_empty = self.ready.is_empty();
         while let Some(staged) = self.staged.pop_front_if(|staged| staged.index <= self.copies.committed) {
             let contents = &self.copies.contents;
-            self.ready.insert_all(&contents.ledger.live.among(&staged.ids.into()).without(&contents.missing));
+            let live = contents.ledger.live.among(&staged.ids.into());
+            self.ready.insert_all(&live.without(&contents.missing).without(&contents.ledger.doomed));
             arrival_ms = if was_empty { arrival_ms.min(staged.queued_at_ms) } else { arrival_ms };
         }
         if self.sessions.are_complete() {

@@ -43,6 +43,8 @@ pub struct Leader {
     delivered: IdSet,
     /// Not ready until the change at this index is committed.
     staged: VecDeque<Staged>,
+    /// Another node has asked for messages in this epoch.
+    delivers_remotely: bool,
     /// The next index of each priority in use.
     next_ids: Vec<(u8, u64)>,
     /// Publishes first sent in an epoch before this one may have been delivered by an earlier leader.
@@ -114,7 +116,7 @@ impl Leader {
                 queue = name,
                 lacking,
                 kept = ready.len(),
-                "promoted out of sync, as the policy asks: what is lacking is lost unless a former copy returns"
+                "promoted although not in sync, as the policy asks: what is lacking is lost unless a former copy returns"
             );
         }
         let seal = ledger.seal.as_ref().filter(|seal| seal.epoch.0 + 1 == epoch.0);
@@ -127,6 +129,7 @@ impl Leader {
             unburied: ledger.doomed.ranges().collect(),
             ready,
             staged: VecDeque::new(),
+            delivers_remotely: false,
             next_ids: Vec::new(),
             postponed: VecDeque::new(),
             replies: VecDeque::new(),
@@ -200,6 +203,9 @@ impl Leader {
             Phase::Proving => return self.postponed.push_back((caller, kind)),
             Phase::Sealed | Phase::Deleting { .. } => return,
             Phase::Serving => {}
+        }
+        if matches!(kind, request::Kind::Subscribe(_) | request::Kind::Get(_)) {
+            self.expect_deliveries_to(caller.node, context);
         }
         let question = match kind {
             request::Kind::Publish(publish) => return self.publish(caller, publish, context),

@@ -1,7 +1,7 @@
 //! Takes messages into the queue: once each, and within its limits.
 
 use leveret_proto::{
-    IdRange, IdSet, MessageId,
+    IdRange, IdSet, MessageId, NodeId,
     queue::{DeathReason, Origin, Publish, Run, Store, change, reply::Answer},
 };
 
@@ -37,8 +37,10 @@ impl Leader {
         if publish.first_epoch < self.exact_from {
             self.delivered.insert(ids);
         }
-        // If this leader died now, that node would resend, and a consumer would get the messages twice.
-        if caller.node != context.node && self.copies.is_mirrored() && !ids.is_empty() {
+        // After a failover the publisher's node would resend, and a consumer would get the messages twice.
+        // Only a publisher and consumers that all share this node's fate need not wait.
+        let shared_fate = caller.node == context.node && !self.delivers_remotely && self.staged.is_empty();
+        if !shared_fate && self.copies.is_mirrored() && !ids.is_empty() {
             self.staged.push_back(Staged { index, ids, bytes: weight.total(), queued_at_ms });
         } else {
             self.ready.insert(ids);
@@ -50,6 +52,23 @@ impl Leader {
             self.store(rejected, None, context);
             self.discard(doomed, weight, Some(DeathReason::Maxlen), false, context);
         }
+    }
+
+    /// From the first consumer on another node on, no message is ready before it is committed.
+    pub(super) fn expect_deliveries_to(&mut self, node: NodeId, context: &Context) {
+        if node == context.node
+            || std::mem::replace(&mut self.delivers_remotely, true)
+            || !self.copies.is_mirrored()
+        {
+            return;
+        }
+        for (index, stored) in self.copies.uncommitted() {
+            for ids in self.ready.among(&stored.into()).ranges() {
+                self.ready.remove(ids);
+                self.staged.push_back(Staged { index, ids, bytes: 0, queued_at_ms: context.now.unix_ms });
+            }
+        }
+        self.staged.make_contiguous().sort_by_key(|staged| staged.index);
     }
 
     /// Stores live messages once more, for the copies that lack them, this one included.

@@ -107,6 +107,7 @@ impl Leader {
             let weight = weight.share(claimed.len(), ids.len());
             self.consumers.hold((node, consumer), claimed.ranges(), weight);
             if let Some(subscription) = subscription {
+                self.expect_deliveries_to(node, context);
                 self.consumers.subscribe((node, consumer), subscription);
             }
         }

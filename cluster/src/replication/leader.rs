@@ -103,6 +103,11 @@ impl Replicator {
         self.contents.ledger.summary.position.index
     }
 
+    /// The index and the messages of each store that is not committed yet.
+    pub fn uncommitted(&self) -> impl Iterator<Item = (u64, IdRange)> {
+        self.uncommitted.iter().map(|change| (change.index, change.stored))
+    }
+
     pub fn is_mirrored(&self) -> bool {
         !self.followers.is_empty()
     }
@@ -253,7 +258,7 @@ impl Replicator {
         if due_ms > now {
             return Some(due_ms);
         }
-        if let Step::Shun(_) | Step::YieldTo(_) = step {
+        if let Step::Shun(_) | Step::YieldTo { .. } = step {
             warn!(
                 vhost = &*queue.vhost,
                 queue = &*queue.name,
@@ -276,7 +281,9 @@ impl Replicator {
             !self.contents.ledger.transient.covers(missing) || (placement.forced && placement.salvaging);
         let exhausted =
             |follower: &Follower| follower.holds.is_some() && follower.fetcher.is_done_with(missing);
-        lacking && !(placement.retained.is_empty() && self.followers.iter().all(exhausted))
+        // A new leader learns of the damage that was known before only when a mirror asks for those messages.
+        let unchecked = placement.salvaging && self.followers.iter().any(|follower| !follower.whole);
+        unchecked || (lacking && !(placement.retained.is_empty() && self.followers.iter().all(exhausted)))
     }
 
     /// Each step that will be called for unless something happens, and when.
@@ -287,7 +294,7 @@ impl Replicator {
             let awaited = follower.holds.unwrap_or(0) < self.index()
                 || (self.recovered.is_some() && follower.holds.is_none());
             if follower.ahead {
-                Some((0, Step::YieldTo(node)))
+                Some((0, Step::YieldTo { node, hung: false }))
             } else if follower.whole && placement.mirror(node).is_some_and(|mirror| !mirror.synced) {
                 Some((0, Step::Synced(node)))
             } else if awaited && !placement.shunned.contains(&node) {
@@ -302,8 +309,9 @@ impl Replicator {
         let reachable = placement.shunned.iter().filter(|node| context.link_down_since(**node).is_none());
         let heir =
             placement.mirrors.iter().find(|mirror| mirror.synced && self.contents.ticket() > context.synced);
-        let hung_disk =
-            heir.map(|heir| (context.disk_progress_ms + STALL_PATIENCE_MS, Step::YieldTo(heir.node)));
+        let hung_disk = heir.map(|heir| {
+            (context.disk_progress_ms + STALL_PATIENCE_MS, Step::YieldTo { node: heir.node, hung: true })
+        });
         let hand_over = (sealed && self.committed == self.index()).then_some((0, Step::HandOver));
         // It comes first, so that no other step can cost a copy that is still needed.
         let salvaging = Some(self.needs_salvage(queue)).filter(|needed| *needed != placement.salvaging);

@@ -87,7 +87,7 @@ pub async fn declare(
                     declared_on,
                 })
                 .await?;
-            is_new = generated;
+            is_new = true;
         }
         if let Some(queue) = visitor.find_queue(&name)? {
             let equivalent = check_equivalent(visitor.queue(&name), &spec, &queue.spec);
