@@ -1,6 +1,6 @@
-//! Consumers, `basic.get`, prefetch, and the writing of deliveries.
+//! Consumers, `basic.get`, and the writing of deliveries.
 
-use std::{collections::VecDeque, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
 use leveret_cluster::{
     DELIVERY_WINDOW_BYTES,
@@ -13,7 +13,7 @@ use leveret_proto::{
         Method, Properties, RawTable, Table, Value,
         frame::{write_content, write_method},
     },
-    message::{Message, Messages},
+    message::Message,
     queue::{Delivery, Disposition, Got, Subscribe, Subscription, reply::Answer, request, steer},
 };
 
@@ -37,15 +37,15 @@ pub struct Holder {
     pub queue: Arc<Queue>,
     pub timeout_ms: Option<u64>,
     /// `None` for `basic.get`.
-    tag: Option<String>,
+    pub tag: Option<String>,
     /// More may be delivered to it.
-    active: bool,
+    pub active: bool,
     no_ack: bool,
     cancel_on_failover: bool,
     held: u64,
     owed_bytes: u64,
     /// The size of its present grant.
-    reserved: u64,
+    pub reserved: u64,
 }
 
 pub struct Options {
@@ -53,18 +53,6 @@ pub struct Options {
     pub exclusive: bool,
     pub no_wait: bool,
     pub arguments: Table,
-}
-
-/// The prefetch limit that all of a channel's consumers share. They may be on different nodes, so their
-/// queues ask before they deliver.
-#[derive(Default)]
-pub struct Gate {
-    limit: u64,
-    /// Held by consumers, or granted to them.
-    used: u64,
-    wanting: VecDeque<(ConsumerId, u32)>,
-    /// How many at the front of `wanting` have been told to wait.
-    put_off: usize,
 }
 
 impl Holder {
@@ -84,7 +72,7 @@ impl Holder {
     }
 
     /// Whether what it holds counts toward the channel's limit. One that does not still has to wait for room.
-    fn is_counted(&self) -> bool {
+    pub fn is_counted(&self) -> bool {
         self.tag.is_some() && !self.no_ack
     }
 }
@@ -133,21 +121,6 @@ impl Channel {
         self.add_holder(consumer, holder, session);
         let errand = Errand::Subscribe { consumer, no_wait: options.no_wait };
         self.wait_for(id, request::Kind::Subscribe(Subscribe { consumer, subscription }), errand, session);
-        Ok(())
-    }
-
-    fn consume_replies(&mut self, tag: String, options: &Options, session: &mut Session) -> Result {
-        if self.reply_consumer.is_some() {
-            return Err(refusal!(PreconditionFailed, "reply consumer already set"));
-        }
-        if !options.no_ack {
-            return Err(refusal!(PreconditionFailed, "reply consumer cannot acknowledge"));
-        }
-        if !options.no_wait {
-            self.send(&Method::BasicConsumeOk { consumer_tag: tag.as_bytes() }, session);
-        }
-        self.reply_consumer =
-            Some((tag, direct_reply::new_address(session.visitor.cluster.node, session.client.port())));
         Ok(())
     }
 
@@ -384,69 +357,6 @@ impl Channel {
                     consumer,
                     steer::Kind::Credit(std::mem::take(&mut holder.owed_bytes)),
                 );
-            }
-        }
-    }
-
-    pub fn takes_replies_at(&self, address: &str) -> bool {
-        self.reply_consumer.as_ref().is_some_and(|(_, own)| own == address)
-    }
-
-    pub fn deliver_direct_reply(&mut self, packed: &[u8], session: &mut Session) {
-        let (Some((tag, _)), Some(message)) = (&self.reply_consumer, Messages(packed).next()) else { return };
-        self.last_tag += 1;
-        let (consumer_tag, Message { exchange, routing_key, .. }) = (tag.as_bytes(), message);
-        self.send(
-            &Method::BasicDeliver {
-                consumer_tag,
-                delivery_tag: self.last_tag,
-                redelivered: false,
-                exchange,
-                routing_key,
-            },
-            session,
-        );
-        write_content(
-            session.output.buffer(),
-            self.id.number,
-            message.properties,
-            message.body,
-            session.terms.frame_max,
-        );
-    }
-
-    /// As in RabbitMQ, a limit per consumer is for later consumers, and lifts the shared one.
-    pub(super) fn set_prefetch(&mut self, count: u16, global: bool, session: &mut Session) {
-        let limit = if global { count.into() } else { 0 };
-        if !global {
-            self.consumer_prefetch = count;
-        }
-        if (std::mem::replace(&mut self.gate.limit, limit) > 0) != (limit > 0) {
-            (self.gate.wanting, self.gate.put_off) = Default::default();
-            for (consumer, holder) in self.holders.iter().filter(|(_, holder)| holder.tag.is_some()) {
-                session.client.steer(holder.queue.id, *consumer, steer::Kind::Gated(limit > 0));
-            }
-        }
-    }
-
-    pub(super) fn grant(&mut self, session: &mut Session) {
-        let gate = &mut self.gate;
-        while let Some((consumer, wanted)) = gate.wanting.pop_front_if(|_| gate.used < gate.limit) {
-            gate.put_off = gate.put_off.saturating_sub(1);
-            if let Some(holder) = self.holders.get_mut(&consumer).filter(|holder| holder.active) {
-                let mut count = u64::from(wanted);
-                if holder.is_counted() {
-                    count = count.min((gate.limit - gate.used).div_ceil(gate.wanting.len() as u64 + 1));
-                    holder.reserved += count;
-                    gate.used += count;
-                }
-                session.client.steer(holder.queue.id, consumer, steer::Kind::Grant(count as u32));
-            }
-        }
-        // A queue keeps a consumer's turn until it has an answer.
-        for (consumer, _) in gate.wanting.range(std::mem::replace(&mut gate.put_off, gate.wanting.len())..) {
-            if let Some(holder) = self.holders.get(consumer) {
-                session.client.steer(holder.queue.id, *consumer, steer::Kind::Grant(0));
             }
         }
     }

@@ -2,7 +2,9 @@
 //! the channel's later frames are held and the other channels go on.
 
 mod consume;
+mod prefetch;
 mod publish;
+mod replies;
 mod settle;
 
 use std::{collections::HashMap, future::Future};
@@ -53,7 +55,7 @@ pub struct Channel {
     unacked: Unacked,
     settlements: Settlements,
     consumer_prefetch: u16,
-    gate: consume::Gate,
+    gate: prefetch::Gate,
     /// Consumers that are owed credit.
     creditors: Vec<ConsumerId>,
 }
@@ -105,7 +107,7 @@ impl Channel {
             unacked: Unacked::default(),
             settlements: Settlements::default(),
             consumer_prefetch: 0,
-            gate: consume::Gate::default(),
+            gate: prefetch::Gate::default(),
             creditors: Vec::new(),
         }
     }
