@@ -20,6 +20,7 @@ everywhere! {
     cycle_without_a_rejection_drops_the_letter,
     new_routing_key_ends_the_routing_by_cc,
     dead_letter_waits_for_a_full_target,
+    dead_letter_is_sent_before_its_queue_answers,
     message_larger_than_the_limit_is_refused_despite_a_consumer,
     requeue_into_a_full_queue_drops_the_head,
     refused_publish_is_dead_lettered_if_the_queue_says_so,
@@ -113,6 +114,22 @@ fn new_routing_key_ends_the_routing_by_cc(login: &Login) {
     client.reject(&message, false);
     assert_eq!(client.await_message("last").header("CC"), Some(copies));
     assert_eq!(client.ready("astray"), 0);
+}
+
+fn dead_letter_is_sent_before_its_queue_answers(login: &Login) {
+    let mut client = login.connect();
+    client.declare("source", dying_into("dead"));
+    client.declare("dead", table! {});
+    client.put("source", &["a"; 10]);
+    for count in 1..=10 {
+        let message = client.get("source").unwrap();
+        let start = Instant::now();
+        client.reject(&message, false);
+        client.ready("source");
+        // The queue waits only so long for its letters.
+        assert!(start.elapsed() > Duration::from_millis(190) || client.ready("dead") == count);
+        client.await_ready("dead", count);
+    }
 }
 
 fn dead_letter_waits_for_a_full_target(login: &Login) {

@@ -102,7 +102,8 @@ impl Leader {
                     && !matches!(self.head(context.now.unix_ms, context), Head::OnDisk)
             }
         };
-        self.questions.pop_front_if(|_| due && answerable)
+        let burying = self.burial_due_ms.is_some_and(|at| at > context.now.ms);
+        self.questions.pop_front_if(|_| due && answerable && !burying)
     }
 
     fn deliver(&mut self, expired_by_ms: u64, context: &mut Context) {

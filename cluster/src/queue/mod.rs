@@ -58,6 +58,8 @@ pub struct Leader {
     /// Doomed messages that have not been handed to dead-lettering yet, oldest first.
     unburied: VecDeque<IdRange>,
     burying_bytes: usize,
+    /// Questions wait for dead letters until then, so that a client that goes on to the target finds them there.
+    burial_due_ms: Option<u64>,
     reading: bool,
     asking: Option<Asking>,
     /// The message last seen at the head, the queue's time to live then, and when that message expires.
@@ -135,6 +137,7 @@ impl Leader {
             replies: VecDeque::new(),
             questions: VecDeque::new(),
             burying_bytes: 0,
+            burial_due_ms: None,
             reading: false,
             asking: None,
             head_expiry: None,
@@ -354,6 +357,7 @@ impl Leader {
             self.sessions.next_deadline(),
             head_expiry.map(|at| context.now.ms + at.saturating_sub(context.now.unix_ms)),
             self.asking.filter(|_| serving).map(|asking| asking.until_ms),
+            self.burial_due_ms.filter(|at| *at > context.now.ms && !self.questions.is_empty()),
             self.cold_at_ms,
         ];
         deadlines.into_iter().flatten().min()

@@ -8,6 +8,9 @@ use leveret_proto::{
 use super::{Caller, Leader, Phase};
 use crate::context::Context;
 
+/// Spent once on a target that is full or down, and not again until all letters have left.
+const BURIAL_PATIENCE_MS: u64 = 200;
+
 impl Leader {
     pub(super) fn settle(&mut self, caller: Caller, settle: &Settle, context: &mut Context) {
         let Settle { ids, weight, durable, .. } = settle;
@@ -83,6 +86,7 @@ impl Leader {
         let kind = match reason.filter(|_| self.queue.settings.dead_letter_exchange.is_some()) {
             Some(reason) => {
                 self.unburied.extend(ids.ranges());
+                self.burial_due_ms.get_or_insert(context.now.ms + BURIAL_PATIENCE_MS);
                 change::Kind::Doom(Doom { ids, reason: reason.into() })
             }
             None => change::Kind::Settle(ids),
@@ -93,6 +97,7 @@ impl Leader {
     /// The dead letters of these messages are confirmed.
     pub fn buried(&mut self, run: &Run, context: &mut Context) {
         self.burying_bytes = self.burying_bytes.saturating_sub(run.data.len());
+        self.burial_due_ms.take_if(|_| self.burying_bytes == 0 && self.unburied.is_empty());
         let ids = self.copies.contents.ledger.doomed.among(&run.ids.into());
         if self.phase == Phase::Serving && !ids.is_empty() {
             self.record(Some(change::Kind::Settle(ids)), false, context);

@@ -187,6 +187,8 @@ class Sequence:
         ]
         multiple = chance(0.3) and kind != "reject" and covered[0] == covered[1]
         multiple &= kind == "ack" or self.has_one_holder()
+        # RabbitMQ dead-letters a batch in the order of delivery, and Leveret in the order of the queue.
+        multiple &= kind == "ack" or requeue or not self.words.uses("priorities")
         settled = covered[0] if multiple else [chosen]
         channel.unacked = [each for each in channel.unacked if each not in settled]
         channel.uncommitted += settled if channel.transactional else []

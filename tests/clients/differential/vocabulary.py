@@ -113,7 +113,8 @@ class Vocabulary:
         settings |= self.limits() | self.some(
             ("overflow", 0.5, "limits", ["drop-head", *refusing]),
             ("max-priority", 0.7, "priorities", [1, 3, 9]),
-            ("single-active-consumer", 0.15, None, [True, True, False]),
+            # RabbitMQ offers a backlog to the next active consumer only when something else happens.
+            ("single-active-consumer", 0.2, None, [False, not self.uses("prefetch"), not self.uses("prefetch")]),
             ("queue-mode", 0.05, None, ["default"]),
             ("queue-version", 0.1, None, [1, 2]),
             ("queue-type", 0.1, None, ["classic"]),

@@ -91,7 +91,7 @@ impl Channel {
         {
             return Err(refusal!(NotAllowed, "attempt to reuse consumer tag '{tag}'"));
         }
-        if queue == direct_reply::PSEUDO_QUEUE.as_bytes() {
+        if queue_name(queue, &self.last_queue)? == direct_reply::PSEUDO_QUEUE {
             return self.consume_replies(tag, &options, session);
         }
         let queue = self.readable_queue(queue, session)?;
