@@ -320,6 +320,9 @@ impl World {
             if ticket.is_some() {
                 process.journal.sync()?;
                 holdings.synced();
+                if !self.faults.forces_promotion {
+                    holdings.check_nothing_is_queued_twice();
+                }
             }
             process.disk_busy = false;
             while process.journal.maintain()? {}

@@ -85,6 +85,13 @@ impl Holdings {
         self.removed.clear();
     }
 
+    pub fn check_nothing_is_queued_twice(&self) {
+        let mut seen = std::collections::BTreeSet::new();
+        self.synced
+            .values()
+            .for_each(|number| assert!(seen.insert(number), "message {number} is stored twice"));
+    }
+
     fn may_return(&self, queue: QueueId, id: MessageId) -> bool {
         self.synced.contains_key(&(queue, id)) || self.removed.contains(&(queue, id))
     }
@@ -331,7 +338,8 @@ impl World {
             let deliveries = &story.deliveries;
             for (id, .., epoch) in deliveries {
                 let given_since = |other: &MessageId| other > id && other.series & 0xffff <= *epoch;
-                let twice = deliveries.iter().any(|(other, ..)| given_since(other));
+                // An id that is never seen again may be from a leader that confirmed nothing and left no trace.
+                let twice = deliveries.iter().any(|(other, _, seen)| given_since(other) && seen >= epoch);
                 assert!(!twice, "message {number} was queued twice");
             }
             // An earlier id may be from a leader that was deposed before it could confirm the message.

@@ -107,7 +107,7 @@ enum Question {
 
 impl Leader {
     pub fn new(contents: Contents, queue: Arc<Queue>, state: &State, context: &mut Context) -> Self {
-        let epoch = queue.placement.epoch;
+        let (epoch, restarted) = (queue.placement.epoch, contents.unproven);
         let copies = Replicator::new(contents, &queue, context);
         let ledger = &copies.contents.ledger;
         let ready = copies.contents.held().without(&ledger.doomed);
@@ -127,7 +127,8 @@ impl Leader {
             sessions: Sessions::new(&queue, state, context),
             consumers: Consumers::new(queue.settings.single_active_consumer),
             delivered: seal.map_or_else(|| ready.clone(), |seal| ready.among(&seal.delivered)),
-            exact_from: seal.map_or(epoch, |seal| seal.epoch),
+            // A restart forgets transient publishes, so a seal from disk does not vouch for resends.
+            exact_from: seal.filter(|_| !restarted).map_or(epoch, |seal| seal.epoch),
             unburied: ledger.doomed.ranges().collect(),
             ready,
             staged: VecDeque::new(),
