@@ -159,7 +159,7 @@ mod tests {
         let mut data = Vec::new();
         bodies.iter().for_each(|body| message(body).pack(&mut data));
         let ids = IdRange { series: 1, start: 10, count: 4 };
-        let run = Run { ids, queued_at_ms: 0, persistent: true, data: data.into() };
+        let run = Run { ids, queued_at_ms: 0, ttl_ms: None, persistent: true, data: data.into() };
         let middle = run.slice(ids.skip(1).take(2));
         assert!(middle.messages().eq([message(b""), message(b"ccc")]));
         assert_eq!(middle.weight(), Weight { persistent: 3, transient: 0 });

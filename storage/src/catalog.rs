@@ -60,9 +60,10 @@ impl StoredCopy {
 
     fn place(&mut self, run: &Run, extent: Option<Extent>, segments: &mut Segments) {
         if let Some(Extent { offset: Some(offset), length, checksum }) = extent {
-            let Run { ids, queued_at_ms, persistent, .. } = *run;
+            let Run { ids, queued_at_ms, ttl_ms, persistent, .. } = *run;
             self.unseal(ids, segments);
-            self.recent.set(ids, StoredRun { ids, queued_at_ms, persistent, offset, length, checksum });
+            self.recent
+                .set(ids, StoredRun { ids, queued_at_ms, ttl_ms, persistent, offset, length, checksum });
         }
     }
 

@@ -157,13 +157,17 @@ fn load(
         Err(cause) if is_damage(&cause) => Bytes::new(),
         Err(cause) => return Err(cause),
     };
-    for &(ids, StoredRun { ids: whole, queued_at_ms, persistent, offset, length, checksum: expected }) in runs
+    for &(
+        ids,
+        StoredRun { ids: whole, queued_at_ms, ttl_ms, persistent, offset, length, checksum: expected },
+    ) in runs
     {
         let at = (offset - start) as usize;
         match bytes.get(at..at + length as usize).filter(|data| checksum(segment.salt, data) == expected) {
             Some(data) => {
                 loaded.runs.push(
-                    Run { ids: whole, queued_at_ms, persistent, data: bytes.slice_ref(data) }.slice(ids),
+                    Run { ids: whole, queued_at_ms, ttl_ms, persistent, data: bytes.slice_ref(data) }
+                        .slice(ids),
                 );
             }
             None => {

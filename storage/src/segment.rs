@@ -8,7 +8,8 @@ use leveret_proto::{IdRange, MessageId, QueueId, journal::Segment};
 
 use crate::{disk::File, record::checksum};
 
-const ENTRY_BYTES: usize = 69;
+const ENTRY_BYTES: usize = 77;
+const NO_TTL: u64 = u64::MAX;
 const ENTRIES_PER_READ: u64 = 256;
 const SUFFIX: &str = ".journal";
 
@@ -25,6 +26,7 @@ pub fn file_number(name: &str) -> Option<u64> {
 pub struct StoredRun {
     pub ids: IdRange,
     pub queued_at_ms: u64,
+    pub ttl_ms: Option<u64>,
     pub persistent: bool,
     pub offset: u64,
     pub length: u32,
@@ -42,7 +44,8 @@ pub struct IndexEntry {
 impl IndexEntry {
     pub fn encode(&self, salt: u64, out: &mut Vec<u8>) {
         let (at, Self { queue, ids, run }) = (out.len(), self);
-        for number in [queue.0, ids.series, run.ids.start, run.queued_at_ms, run.offset, ids.start] {
+        let ttl_ms = run.ttl_ms.unwrap_or(NO_TTL);
+        for number in [queue.0, ids.series, run.ids.start, run.queued_at_ms, ttl_ms, run.offset, ids.start] {
             out.put_u64_le(number);
         }
         for number in [ids.count as u32, run.ids.count as u32, run.length, run.checksum] {
@@ -57,7 +60,8 @@ impl IndexEntry {
         if checksum(salt, fields) != found.get_u32_le() {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        let [queue, series, run_start, queued_at_ms, offset, start] = [(); 6].map(|()| fields.get_u64_le());
+        let [queue, series, run_start, queued_at_ms, ttl_ms, offset, start] =
+            [(); 7].map(|()| fields.get_u64_le());
         let [count, run_count, length, checksum] = [(); 4].map(|()| fields.get_u32_le());
         let run_ids = IdRange { series, start: run_start, count: run_count.into() };
         Ok(Self {
@@ -66,6 +70,7 @@ impl IndexEntry {
             run: StoredRun {
                 ids: run_ids,
                 queued_at_ms,
+                ttl_ms: Some(ttl_ms).filter(|ttl| *ttl != NO_TTL),
                 persistent: fields.get_u8() != 0,
                 offset,
                 length,

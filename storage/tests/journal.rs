@@ -28,7 +28,7 @@ fn run(ids: IdRange) -> Run {
     for index in ids.start..ids.start + ids.count {
         Message { body: &body(index), ..Message::default() }.pack(&mut data);
     }
-    Run { ids, queued_at_ms: 5, persistent: true, data: data.into() }
+    Run { ids, queued_at_ms: 5, ttl_ms: Some(0), persistent: true, data: data.into() }
 }
 
 fn change(kind: change::Kind) -> Kind {
@@ -61,6 +61,7 @@ fn readable(journal: &Journal, queue: QueueId, wanted: &IdSet) -> IdSet {
         let loaded = journal.reader().read(queue, &rest, 700).unwrap();
         rest.remove_all(&loaded.absent);
         for run in loaded.runs {
+            assert_eq!((run.queued_at_ms, run.ttl_ms), (5, Some(0)));
             let expected = (run.ids.start..).take(run.ids.count as usize).map(body);
             assert!(run.messages().map(|message| message.body.to_vec()).eq(expected));
             assert_eq!(rest.remove(run.ids), run.ids.count);

@@ -9,7 +9,7 @@ use super::{
     everywhere,
     wire::Login,
 };
-use crate::harness::eventually;
+use crate::harness::{Cluster, eventually};
 
 everywhere! {
     time_to_live_of_zero_reaches_a_ready_consumer,
@@ -183,4 +183,15 @@ fn queue_lives_one_more_period_after_its_consumer(login: &Login) {
     client.call(&cancel("q"));
     eventually("the queue expires", || !exists("q"));
     assert!(left.elapsed() >= Duration::from_millis(1498));
+}
+
+#[test]
+fn new_time_to_live_spares_the_messages_already_there() {
+    let cluster = Cluster::start(1);
+    let mut client = super::guest(&cluster["n1"]).connect();
+    client.declare("q", table! {});
+    client.put("q", &["old"]);
+    cluster["n1"].set_policy("brief", "q", r#"{"message-ttl":0}"#);
+    client.put("q", &["new"]);
+    assert_eq!(client.drain("q"), ["old"]);
 }

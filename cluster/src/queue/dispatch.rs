@@ -40,8 +40,8 @@ enum Head {
     At(IdRange),
 }
 
-fn expires_at(run: &Run, message: &Message<'_>, queue_ttl_ms: Option<u64>) -> Option<u64> {
-    message.ttl_ms.into_iter().chain(queue_ttl_ms).min().map(|ttl| run.queued_at_ms.saturating_add(ttl))
+fn expires_at(run: &Run, message: &Message<'_>) -> Option<u64> {
+    message.ttl_ms.into_iter().chain(run.ttl_ms).min().map(|ttl| run.queued_at_ms.saturating_add(ttl))
 }
 
 impl Leader {
@@ -139,11 +139,11 @@ impl Leader {
                 self.consumers.stop_waiting();
                 continue;
             }
-            let (ttl_ms, mut sent) = (self.queue.settings.message_ttl_ms, 0);
+            let mut sent = 0;
             let count = self.count_at(ids.take(messages.min(share)), context, |run, message| {
                 let fits = sent < bytes;
                 sent += message.packed_len() as u64;
-                fits && expires_at(run, message, ttl_ms).is_none_or(|at| at > expired_by_ms)
+                fits && expires_at(run, message).is_none_or(|at| at > expired_by_ms)
             });
             if let Some(delivery) = self.hand_out(key, ids.take(count), context) {
                 self.send(key.0, to_client::Kind::Delivery(delivery), context);
@@ -182,30 +182,29 @@ impl Leader {
 
     /// Drops what has expired at the head, and starts a read if the head is on disk.
     fn head(&mut self, expired_by_ms: u64, context: &mut Context) -> Head {
-        let ttl_ms = self.queue.settings.message_ttl_ms;
         loop {
             let Some(first) = self.ready.first_range() else {
                 self.head_expiry = None;
                 return Head::Empty;
             };
             let Some(run) = self.copies.contents.peek(first.first(), context) else {
-                let known = self.head_expiry.filter(|(id, ttl, _)| (*id, *ttl) == (first.first(), ttl_ms));
+                let known = self.head_expiry.filter(|(id, _)| *id == first.first());
                 let idle = self.consumers.count() == 0 && self.questions.is_empty() && !self.is_over_limit();
                 // An idle queue needs its head only to learn when that expires.
-                if !idle || known.is_none_or(|(.., at)| at.is_some_and(|at| at <= expired_by_ms)) {
+                if !idle || known.is_none_or(|(_, at)| at.is_some_and(|at| at <= expired_by_ms)) {
                     self.head_expiry = None;
                     self.read_ready(if idle { 1 } else { READ_BYTES }, context);
                 }
                 return Head::OnDisk;
             };
             let ids = first.take(run.ids.count);
-            let expiry = run.messages().next().and_then(|message| expires_at(run, &message, ttl_ms));
+            let expiry = run.messages().next().and_then(|message| expires_at(run, &message));
             if expiry.is_none_or(|at| at > expired_by_ms) {
-                self.head_expiry = Some((first.first(), ttl_ms, expiry));
+                self.head_expiry = Some((first.first(), expiry));
                 return Head::At(ids);
             }
             let expired = self.count_at(ids, context, |run, message| {
-                expires_at(run, message, ttl_ms).is_some_and(|at| at <= expired_by_ms)
+                expires_at(run, message).is_some_and(|at| at <= expired_by_ms)
             });
             self.drop_ready(ids.take(expired), DeathReason::Expired, context);
         }

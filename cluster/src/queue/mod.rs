@@ -62,8 +62,8 @@ pub struct Leader {
     burial_due_ms: Option<u64>,
     reading: bool,
     asking: Option<Asking>,
-    /// The message last seen at the head, the queue's time to live then, and when that message expires.
-    head_expiry: Option<(MessageId, Option<u64>, Option<u64>)>,
+    /// The message last seen at the head, and when it expires.
+    head_expiry: Option<(MessageId, Option<u64>)>,
     cold_at_ms: Option<u64>,
     used_ms: u64,
 }
@@ -351,7 +351,7 @@ impl Leader {
         let handing_over = self.phase == Phase::Sealed && !context.stopping;
         let serving = self.phase == Phase::Serving;
         let head_expiry =
-            self.head_expiry.filter(|_| serving && self.asking.is_none()).and_then(|(.., at)| at);
+            self.head_expiry.filter(|_| serving && self.asking.is_none()).and_then(|(_, at)| at);
         let deadlines = [
             self.copies.propose(&self.queue, handing_over, context),
             self.delete_when_due(context),

@@ -17,7 +17,9 @@ impl Leader {
         let origin = Origin { node: caller.node, boot, sequence: caller.sequence, floor: publish.floor };
         let (count, persistent) =
             (u64::from(publish.count), publish.persistent && self.queue.outlives_restart());
-        let run = |ids| Run { ids, queued_at_ms: context.now.unix_ms, persistent, data: publish.data };
+        let ttl_ms = self.queue.settings.message_ttl_ms;
+        let run =
+            |ids| Run { ids, queued_at_ms: context.now.unix_ms, ttl_ms, persistent, data: publish.data };
         if let Some(accepted) = self.copies.contents.ledger.outcome(&origin) {
             // The mirrors may have changed since, so a repeat waits for the same copies as a new write.
             let run = run(IdRange { count, ..accepted });

@@ -87,7 +87,8 @@ impl Mirror {
             return send(queue, id, from_mirror::Kind::Ahead(Empty {}), context);
         }
         if open.merge && self.contents.ledger.summary.position.epoch < queue.placement.epoch {
-            let offer = self.contents.held().without(&open.ledger.live);
+            let offer =
+                self.contents.held().without(&self.contents.ledger.transient).without(&open.ledger.live);
             if !offer.is_empty() {
                 return send(queue, id, from_mirror::Kind::Offer(offer), context);
             }
