@@ -112,6 +112,8 @@ pub struct Context {
     pub memory: Memory,
     pub budget: Memory,
     pub synced: Ticket,
+    /// Queues whose records wait behind a large message, and the last ticket that counts for each.
+    pub held_back: Vec<(QueueId, Ticket)>,
     /// When the disk last finished a sync or had none to do.
     pub disk_progress_ms: u64,
     /// Frames from this node to itself.
@@ -141,6 +143,7 @@ impl Context {
             memory: Memory::default(),
             budget,
             synced: Ticket(0),
+            held_back: Vec::new(),
             disk_progress_ms: now.ms,
             local: VecDeque::new(),
             sync_waiters: VecDeque::new(),
@@ -174,6 +177,11 @@ impl Context {
         let (version, epoch) = (queue.placement.version, queue.placement.epoch);
         let frame = Frame { queue: queue.id, version, epoch, stream, body: Some(body) };
         if to == self.node { self.local.push_back(frame) } else { self.out.frames.push((to, frame)) }
+    }
+
+    pub fn is_synced(&self, queue: QueueId, ticket: Ticket) -> bool {
+        ticket
+            <= self.held_back.iter().find(|(held, _)| *held == queue).map_or(self.synced, |(_, last)| *last)
     }
 
     /// The ticket that covers everything journalled so far.

@@ -119,7 +119,7 @@ impl Catalog {
                 copy.unplace(&copy.placed(), segments);
                 self.copies.remove(&record.queue);
             }
-            Some(Kind::Checkpoint(_)) | None => {}
+            Some(Kind::Checkpoint(_) | Kind::Reserve(_)) | None => {}
         }
     }
 

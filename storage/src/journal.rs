@@ -2,6 +2,7 @@
 
 use std::{io, sync::Arc};
 
+use bytes::Bytes;
 use leveret_proto::{
     QueueId,
     journal::{Record, Segment, record::Kind},
@@ -49,6 +50,14 @@ pub struct Journal {
     spares: Vec<String>,
     compaction: Compaction,
     salts: StdRng,
+    ahead: Option<WrittenAhead>,
+}
+
+/// A large run's bytes, on their way into space reserved in the active file.
+struct WrittenAhead {
+    data: Bytes,
+    offset: u64,
+    written: usize,
 }
 
 struct ActiveFile {
@@ -94,7 +103,18 @@ impl Journal {
         let mut spares: Vec<_> = names.into_iter().filter(|name| name.starts_with(SPARE_PREFIX)).collect();
         let (reader, mut salts) = (Reader::new(disk, catalog), StdRng::seed_from_u64(seed));
         let active = ActiveFile::start(&reader, spares.pop(), salts.random(), file_bytes)?;
-        Ok((Self { reader, active, file_bytes, spares, compaction: Compaction::default(), salts }, recovered))
+        Ok((
+            Self {
+                reader,
+                active,
+                file_bytes,
+                spares,
+                compaction: Compaction::default(),
+                salts,
+                ahead: None,
+            },
+            recovered,
+        ))
     }
 
     pub fn reader(&self) -> Reader {
@@ -112,6 +132,9 @@ impl Journal {
         if records.is_empty() {
             return Ok(());
         }
+        if let Some(ahead) = self.ahead.take_if(|ahead| ahead.written == ahead.data.len()) {
+            encoder.note_written(ahead.data, ahead.offset);
+        }
         records.iter_mut().for_each(|record| encoder.record(record));
         active.write(&encoder)?;
         active.dirty = true;
@@ -119,6 +142,28 @@ impl Journal {
         let mut catalog = self.reader.catalog();
         records.into_iter().for_each(|record| catalog.apply(record));
         Ok(())
+    }
+
+    /// Writes the next piece of `data`. Returns whether all of it is safe, for the next `append` to name.
+    pub(crate) fn write_ahead(&mut self, data: &Bytes, piece_bytes: usize) -> io::Result<bool> {
+        let active = &mut self.active;
+        if self.ahead.is_none() {
+            let mut encoder = active.encoder();
+            encoder.record(&mut Record { kind: Some(Kind::Reserve(data.len() as u32)), ..Record::default() });
+            active.write(&encoder)?;
+            active.end += data.len() as u64;
+        }
+        let new = || WrittenAhead { data: data.clone(), offset: active.end - data.len() as u64, written: 0 };
+        let ahead = self.ahead.get_or_insert_with(new);
+        let piece = &data[ahead.written..data.len().min(ahead.written + piece_bytes)];
+        active.file.write(ahead.offset + ahead.written as u64, &[piece])?;
+        active.dirty = true;
+        ahead.written += piece.len();
+        let whole = ahead.written == data.len();
+        if whole {
+            self.sync()?;
+        }
+        Ok(whole)
     }
 
     pub fn sync(&mut self) -> io::Result<()> {
@@ -143,7 +188,8 @@ impl Journal {
 
     /// Does one bounded step of housekeeping. Returns whether more is waiting.
     pub fn maintain(&mut self) -> io::Result<bool> {
-        if self.active.end >= self.active.full_at || self.active.records >= MAX_RECORDS_PER_FILE {
+        let is_full = self.active.end >= self.active.full_at || self.active.records >= MAX_RECORDS_PER_FILE;
+        if is_full && self.ahead.is_none() {
             self.roll()?;
         }
         // A segment is dead only once the records that emptied it are safe.

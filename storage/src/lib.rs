@@ -3,6 +3,7 @@
 mod catalog;
 mod compaction;
 pub mod disk;
+mod intake;
 mod journal;
 mod ledger;
 pub mod meta;
@@ -11,6 +12,7 @@ mod record;
 mod recovery;
 mod segment;
 
+pub use intake::Intake;
 pub use journal::{Journal, JournalError};
 pub use ledger::Ledger;
 pub use reader::{Loaded, Reader};

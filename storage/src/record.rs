@@ -146,6 +146,13 @@ impl Encoder {
         self.written.insert(address, (data, extent));
     }
 
+    /// Records with these bytes will only name them.
+    pub fn note_written(&mut self, data: Bytes, offset: u64) {
+        let extent =
+            Extent { offset: Some(offset), length: data.len() as u32, checksum: checksum(self.salt, &data) };
+        self.written.insert((data.as_ptr() as usize, data.len()), (data, extent));
+    }
+
     fn header(&mut self, record: &Record) {
         let at = self.small.len();
         self.small.put_u64_le(0);

@@ -46,6 +46,14 @@ pub fn replay(number: u64, bytes: &[u8]) -> Result<(Catalog, u64), JournalError>
         }
         let Some((mut record, length)) = record::read_record(salt, &bytes[offset..]) else { break };
         let mut end = offset + length;
+        if let Some(Kind::Reserve(reserved)) = record.kind {
+            // Until something follows them, the reserved bytes may lie past the end of the file.
+            if end + reserved as usize > bytes.len() {
+                break;
+            }
+            offset = end + reserved as usize;
+            continue;
+        }
         if let Some(extent) = record.extent.as_mut().filter(|extent| extent.offset.is_none()) {
             let Some(data) = bytes.get(end..end + extent.length as usize) else { break };
             if record::checksum(salt, data) == extent.checksum {

@@ -7,8 +7,8 @@ use leveret_cluster::{
     metadata::state::Command,
     shard::{Input, Shard},
 };
-use leveret_proto::{NodeId, QueueId, journal::record::Kind, queue::Batch};
-use leveret_storage::{Journal, JournalError, disk::SimulatedDisk};
+use leveret_proto::{NodeId, queue::Batch};
+use leveret_storage::{Intake, Journal, JournalError, disk::SimulatedDisk};
 use rand::Rng;
 
 use crate::{
@@ -19,6 +19,8 @@ use crate::{
 
 /// Small, so that a few messages roll files, fill the cache and spill.
 const FILE_BYTES: u64 = 4096;
+/// Makes a run of three messages a large one.
+const PIECE_BYTES: usize = 100;
 const BUDGET: Memory = Memory { cached: 1500, pinned: 1500 };
 
 pub enum Chore {
@@ -30,7 +32,7 @@ pub enum Chore {
     Input(Input),
     Read(Read),
     Write,
-    Sync(Option<Ticket>),
+    Sync(Option<Input>),
     Timer,
     Turn,
     Act,
@@ -62,8 +64,10 @@ pub struct Process {
     pub acted_on: usize,
     links: BTreeMap<usize, u64>,
     inbox: Vec<Input>,
-    unwritten: Vec<(QueueId, Kind)>,
-    ticket: Option<Ticket>,
+    intake: Intake<Ticket>,
+    unwritten: bool,
+    ticket: Ticket,
+    sync_due: bool,
     disk_busy: bool,
     timer: Option<u64>,
     /// What came during a freeze, in order.
@@ -129,8 +133,10 @@ impl World {
             acted_on: 0,
             links: BTreeMap::new(),
             inbox: Vec::new(),
-            unwritten: Vec::new(),
-            ticket: None,
+            intake: Intake::new(PIECE_BYTES),
+            unwritten: false,
+            ticket: Ticket(0),
+            sync_due: false,
             disk_busy: false,
             timer: None,
             backlog: Vec::new(),
@@ -261,8 +267,10 @@ impl World {
         std::mem::take(&mut process.inbox).into_iter().for_each(|input| process.shard.handle(input));
         let Effects { frames, records, sync, reads, events, dead_letters, steps, deletions } =
             process.shard.finish_turn();
-        process.unwritten.extend(records);
-        process.ticket = sync.or(process.ticket);
+        process.unwritten |= !records.is_empty() || sync.is_some();
+        process.intake.admit(process.ticket, records);
+        (process.ticket, process.sync_due) =
+            (sync.unwrap_or(process.ticket), process.sync_due || sync.is_some());
         let links = process.links.clone();
         if let Some(at) = process.shard.next_deadline().filter(|at| process.timer.is_none_or(|set| *at < set))
         {
@@ -281,12 +289,7 @@ impl World {
                 .for_each(|frame| self.note(|| format!("{index} > {peer} {:.900}", format!("{frame:?}"))));
             // Two batches, so that a link can break between the frames of one turn.
             for frames in frames.chunks(frames.len().div_ceil(2).max(1)) {
-                self.send(
-                    index,
-                    peer,
-                    generation,
-                    &Batch { frames: frames.to_vec(), direct_replies: Vec::new() },
-                );
+                self.send(index, peer, generation, &Batch { frames: frames.to_vec(), ..Batch::default() });
             }
         }
         for read in reads {
@@ -307,17 +310,16 @@ impl World {
 
     fn wake_disk(&mut self, index: usize) {
         let process = self.process(index);
-        if (!process.unwritten.is_empty() || process.ticket.is_some())
-            && !std::mem::replace(&mut process.disk_busy, true)
-        {
+        let has_work = process.unwritten || !process.intake.held_back().is_empty();
+        if has_work && !std::mem::replace(&mut process.disk_busy, true) {
             self.later(index, 0..3, Chore::Write);
         }
     }
 
     fn use_disk(&mut self, index: usize, chore: Chore) -> std::io::Result<()> {
         let Node { process: Some(process), holdings, .. } = &mut self.nodes[index] else { return Ok(()) };
-        if let Chore::Sync(ticket) = chore {
-            if ticket.is_some() {
+        if let Chore::Sync(report) = chore {
+            if report.is_some() {
                 process.journal.sync()?;
                 holdings.synced();
                 if !self.faults.forces_promotion {
@@ -326,13 +328,17 @@ impl World {
             }
             process.disk_busy = false;
             while process.journal.maintain()? {}
-            ticket.into_iter().for_each(|ticket| self.input(index, Input::Synced(ticket)));
+            report.into_iter().for_each(|report| self.input(index, report));
             self.wake_disk(index);
         } else {
-            holdings.written(&process.unwritten);
-            process.journal.append(std::mem::take(&mut process.unwritten))?;
-            let (ticket, delay) = (process.ticket.take(), self.delay());
-            self.later(index, delay, Chore::Sync(ticket));
+            let due = std::mem::take(&mut process.sync_due) || !process.intake.held_back().is_empty();
+            let batch = process.intake.advance(&mut process.journal)?;
+            process.unwritten = false;
+            holdings.written(&batch);
+            process.journal.append(batch)?;
+            let report = due.then(|| Input::Synced(process.ticket, process.intake.held_back().to_vec()));
+            let delay = self.delay();
+            self.later(index, delay, Chore::Sync(report));
         }
         Ok(())
     }

@@ -338,8 +338,8 @@ impl World {
             let deliveries = &story.deliveries;
             for (id, .., epoch) in deliveries {
                 let given_since = |other: &MessageId| other > id && other.series & 0xffff <= *epoch;
-                // An id that is never seen again may be from a leader that confirmed nothing and left no trace.
-                let twice = deliveries.iter().any(|(other, _, seen)| given_since(other) && seen >= epoch);
+                // Leaders that confirmed nothing can each have had it once, under ids of their own.
+                let twice = deliveries.iter().any(|(other, _, seen)| given_since(other) && seen == epoch);
                 assert!(!twice, "message {number} was queued twice");
             }
             // An earlier id may be from a leader that was deposed before it could confirm the message.

@@ -22,6 +22,11 @@ const MAX_MESSAGE_BYTES: u64 = 128 << 20;
 const MAX_TRANSACTION_BYTES: usize = 512 << 20;
 const CONSUMER_TIMEOUT_MS: u64 = 30 * 60 * 1000;
 
+/// Runs work that copies this many bytes. If that takes long, the thread's other tasks move elsewhere.
+fn copying<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    if bytes > 2 << 20 { tokio::task::block_in_place(work) } else { work() }
+}
+
 /// `prefix` and 22 random characters, as RabbitMQ names queues and consumers.
 fn generated_name(prefix: &str) -> String {
     use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};

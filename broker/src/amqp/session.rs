@@ -256,7 +256,9 @@ impl Output {
     pub fn advance(&mut self, count: usize) {
         self.written += count;
         if self.written * 2 >= self.bytes.len() {
-            self.bytes.drain(..std::mem::take(&mut self.written));
+            super::copying(self.unwritten().len(), || {
+                drop(self.bytes.drain(..std::mem::take(&mut self.written)))
+            });
         }
         self.delivery_bytes = self.delivery_bytes.min(self.unwritten().len());
     }

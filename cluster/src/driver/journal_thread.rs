@@ -10,7 +10,7 @@ use std::{
 };
 
 use leveret_proto::{QueueId, journal::record};
-use leveret_storage::Journal;
+use leveret_storage::{Intake, Journal};
 use tokio::sync::{oneshot, watch};
 
 use super::switchboard::Switchboard;
@@ -18,6 +18,7 @@ use crate::{context::Ticket, shard::Input};
 
 /// Records that nobody waits for, such as acks, are synced after this long at the latest.
 const REST_AFTER: Duration = Duration::from_millis(200);
+const PIECE_BYTES: usize = 1 << 20;
 
 pub enum Job {
     Write { shard: usize, records: Vec<(QueueId, record::Kind)>, sync: Option<Ticket> },
@@ -63,40 +64,48 @@ impl JournalThread {
 }
 
 fn run(mut journal: Journal, inbox: &mpsc::Receiver<Job>, switchboard: &Switchboard) -> io::Result<()> {
-    let mut tickets = vec![None; switchboard.shard_count()];
-    let mut rest_at = Some(Instant::now());
-    let mut housekeeping = false;
+    // Each shard's last ticket, and whether it has yet to be reported.
+    let mut tickets = vec![(Ticket(0), false); switchboard.shard_count()];
+    let mut intake = Intake::new(PIECE_BYTES);
+    let (mut rest_at, mut busy, mut stop) = (Some(Instant::now()), false, None);
     loop {
         let first = match rest_at {
-            _ if housekeeping => inbox.recv_timeout(Duration::ZERO),
+            _ if busy => inbox.recv_timeout(Duration::ZERO),
             Some(at) => inbox.recv_timeout(at.saturating_duration_since(Instant::now())),
             None => inbox.recv().map_err(RecvTimeoutError::from),
         };
         if let Err(RecvTimeoutError::Disconnected) = first {
             return journal.rest();
         }
-        let (mut batch, mut stop) = (Vec::new(), None);
+        let wrote = busy || first.is_ok();
         for job in first.into_iter().chain(inbox.try_iter()) {
             match job {
                 Job::Write { shard, records, sync } => {
-                    batch.push(records);
-                    tickets[shard] = sync.or(tickets[shard]);
+                    intake.admit(tickets[shard].0, records);
+                    tickets[shard] = sync.map_or(tickets[shard], |ticket| (ticket, true));
                 }
                 Job::Stop(done) => stop = Some(done),
             }
         }
-        let wrote = housekeeping || !batch.is_empty();
-        journal.append(batch.into_iter().flatten())?;
-        if let Some(done) = stop {
+        for (queue, _) in intake.held_back() {
+            tickets[switchboard.shard_of(*queue)].1 = true;
+        }
+        let batch = intake.advance(&mut journal)?;
+        journal.append(batch)?;
+        if let Some(done) = stop.take_if(|_| intake.held_back().is_empty()) {
             journal.rest()?;
             drop(journal);
             _ = done.send(());
             return Ok(());
         }
-        if tickets.iter().any(Option::is_some) {
+        if tickets.iter().any(|(_, due)| *due) {
             journal.sync()?;
-            for (shard, ticket) in tickets.iter_mut().enumerate() {
-                ticket.take().inspect(|ticket| switchboard.tell(shard, Input::Synced(*ticket)));
+            for (shard, (ticket, due)) in tickets.iter_mut().enumerate() {
+                if std::mem::take(due) {
+                    let own =
+                        intake.held_back().iter().filter(|(queue, _)| switchboard.shard_of(*queue) == shard);
+                    switchboard.tell(shard, Input::Synced(*ticket, own.copied().collect()));
+                }
             }
             rest_at = Some(Instant::now() + REST_AFTER);
         } else if rest_at.take_if(|at| *at <= Instant::now()).is_some() {
@@ -104,6 +113,6 @@ fn run(mut journal: Journal, inbox: &mpsc::Receiver<Job>, switchboard: &Switchbo
         } else if wrote {
             rest_at.get_or_insert_with(|| Instant::now() + REST_AFTER);
         }
-        housekeeping = journal.maintain()?;
+        busy = journal.maintain()? || !intake.held_back().is_empty();
     }
 }

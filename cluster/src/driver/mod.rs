@@ -2,6 +2,7 @@
 
 mod client;
 mod journal_thread;
+mod outlet;
 mod report;
 mod shard_task;
 mod switchboard;

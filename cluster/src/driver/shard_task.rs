@@ -2,9 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use leveret_proto::{NodeId, queue::Batch};
+use leveret_proto::NodeId;
 use leveret_storage::{Reader, Recovered};
-use prost::Message as _;
 use rustc_hash::FxHashMap;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -12,7 +11,7 @@ use tokio::{
 };
 use tracing::{debug, error};
 
-use super::{Cluster, journal_thread::Job};
+use super::{Cluster, journal_thread::Job, outlet::Outlet};
 use crate::{
     context::{Context, DeadLetters, Effects, Memory, Now, Read},
     metadata::state::Command,
@@ -21,8 +20,6 @@ use crate::{
 };
 
 const INPUTS_PER_TURN: usize = 256;
-/// A gRPC message is decoded whole, so the peer can start on the first sooner if it is small.
-const BATCH_BYTES: usize = 256 << 10;
 const STEPS_PER_ENTRY: usize = 1024;
 const IDLE: Duration = Duration::from_secs(3600);
 
@@ -38,7 +35,7 @@ pub struct ShardTask {
     reader: Reader,
     dead_letters: mpsc::UnboundedSender<DeadLetters>,
     /// A link's sender comes with its `LinkUp`, so nothing meant for an earlier link is sent on it.
-    links: FxHashMap<NodeId, LinkSender>,
+    links: FxHashMap<NodeId, Outlet>,
     started: Instant,
 }
 
@@ -73,7 +70,7 @@ impl ShardTask {
                 shard.handle(match message {
                     Message::Input(input) => input,
                     Message::LinkUp(node, sender) => {
-                        self.links.insert(node, sender);
+                        self.links.insert(node, Outlet::new(sender, self.index as u32));
                         Input::LinkUp(node)
                     }
                     Message::Stop(done) => {
@@ -98,7 +95,7 @@ impl ShardTask {
         Now { ms: self.started.elapsed().as_millis() as u64, unix_ms: unix.as_millis() as u64 }
     }
 
-    fn carry_out(&self, effects: Effects) {
+    fn carry_out(&mut self, effects: Effects) {
         let Effects { frames, records, sync, reads, events, dead_letters, steps, deletions } = effects;
         if !records.is_empty() || sync.is_some() {
             self.cluster.journal.submit(Job::Write { shard: self.index, records, sync });
@@ -106,16 +103,9 @@ impl ShardTask {
         for (port, events) in grouped(events) {
             self.cluster.switchboard.announce(port, events);
         }
-        for (node, mut frames) in grouped(frames) {
-            let Some(link) = self.links.get(&node) else { continue };
-            while !frames.is_empty() {
-                let mut bytes = 0;
-                let full = frames.iter().position(|frame| {
-                    bytes += frame.encoded_len();
-                    bytes >= BATCH_BYTES
-                });
-                let rest = frames.split_off(full.map_or(frames.len(), |last| last + 1));
-                link.send(Batch { frames: std::mem::replace(&mut frames, rest), direct_replies: Vec::new() });
+        for (node, frames) in grouped(frames) {
+            if let Some(outlet) = self.links.get_mut(&node) {
+                outlet.send(frames);
             }
         }
         reads.into_iter().for_each(|read| self.read(read));

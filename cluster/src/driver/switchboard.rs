@@ -6,12 +6,15 @@ use std::sync::{
     atomic::{AtomicU64, Ordering},
 };
 
+use bytes::Bytes;
 use leveret_proto::{
     NodeId, QueueId,
-    queue::{Batch, DirectReply},
+    queue::{Batch, DirectReply, Frame, Piece},
 };
+use prost::Message as _;
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tracing::error;
 
 use super::{report, shard_task::Message};
 use crate::{
@@ -30,6 +33,8 @@ pub struct Switchboard {
     shards: Vec<UnboundedSender<Message>>,
     ports: Mutex<FxHashMap<Port, UnboundedSender<Vec<Event>>>>,
     links: Mutex<FxHashMap<NodeId, LinkSender>>,
+    /// What has come of a large frame, by peer and lane.
+    pieces: Mutex<FxHashMap<(NodeId, u32), Vec<u8>>>,
     state: Mutex<Arc<State>>,
     last_serial: AtomicU64,
 }
@@ -37,8 +42,11 @@ pub struct Switchboard {
 impl Switchboard {
     pub fn new(node: NodeId, shards: usize) -> (Arc<Self>, Vec<UnboundedReceiver<Message>>) {
         let (shards, inboxes) = (0..shards).map(|_| unbounded_channel()).unzip();
-        let (ports, links, state) = Default::default();
-        (Arc::new(Self { node, shards, ports, links, state, last_serial: AtomicU64::new(0) }), inboxes)
+        let (ports, links, pieces, state) = Default::default();
+        (
+            Arc::new(Self { node, shards, ports, links, pieces, state, last_serial: AtomicU64::new(0) }),
+            inboxes,
+        )
     }
 
     pub fn shard_count(&self) -> usize {
@@ -81,8 +89,22 @@ impl Switchboard {
         if node == self.node {
             self.announce(Port(reply.port), vec![Event::DirectReply(reply)]);
         } else if let Some(link) = lock(&self.links).get(&node) {
-            link.send(Batch { frames: Vec::new(), direct_replies: vec![reply] });
+            link.send(Batch { direct_replies: vec![reply], ..Batch::default() });
         }
+    }
+
+    /// Returns the frame if this is its last piece.
+    fn assemble(&self, peer: NodeId, Piece { lane, data, remaining }: Piece) -> Option<Frame> {
+        let mut bytes = lock(&self.pieces).remove(&(peer, lane)).unwrap_or_default();
+        bytes.reserve_exact(data.len() + remaining as usize);
+        bytes.extend_from_slice(&data);
+        if remaining > 0 {
+            lock(&self.pieces).insert((peer, lane), bytes);
+            return None;
+        }
+        Frame::decode(Bytes::from(bytes))
+            .inspect_err(|error| error!(%error, "a peer has sent a bad frame"))
+            .ok()
     }
 
     fn by_shard<T>(&self, items: Vec<T>, queue_of: impl Fn(&T) -> QueueId) -> Vec<Vec<T>> {
@@ -101,7 +123,8 @@ impl LinkHandler for Switchboard {
         lock(&self.links).insert(peer, sender);
     }
 
-    fn receive(&self, peer: NodeId, batch: Batch) {
+    fn receive(&self, peer: NodeId, mut batch: Batch) {
+        batch.frames.extend(batch.piece.and_then(|piece| self.assemble(peer, piece)));
         for (shard, frames) in self.by_shard(batch.frames, |frame| frame.queue).into_iter().enumerate() {
             if !frames.is_empty() {
                 self.tell(shard, Input::Frames(peer, frames));
@@ -113,6 +136,7 @@ impl LinkHandler for Switchboard {
     fn down(&self, peer: NodeId) {
         (0..self.shards.len()).for_each(|shard| self.tell(shard, Input::LinkDown(peer)));
         lock(&self.links).remove(&peer);
+        lock(&self.pieces).retain(|(from, _), _| *from != peer);
     }
 }
 

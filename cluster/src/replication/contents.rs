@@ -90,7 +90,7 @@ impl Contents {
 
     /// The index up to which every change is where it has to be, in memory or on disk.
     pub fn holds(&mut self, context: &Context) -> u64 {
-        while self.unsynced.pop_front_if(|(ticket, _)| *ticket <= context.synced).is_some() {}
+        while self.unsynced.pop_front_if(|(ticket, _)| context.is_synced(self.queue, *ticket)).is_some() {}
         self.unsynced.front().map_or(self.ledger.summary.position.index, |(_, index)| index.saturating_sub(1))
     }
 
@@ -202,7 +202,7 @@ impl Contents {
     }
 
     pub fn read(&self, ids: IdSet, max_bytes: usize, asker: Option<(NodeId, u64)>, context: &mut Context) {
-        let unsure_until = Some(self.ticket).filter(|ticket| *ticket > context.synced);
+        let unsure_until = Some(self.ticket).filter(|ticket| !context.is_synced(self.queue, *ticket));
         let epoch = self.ledger.summary.position.epoch;
         context.out.reads.push(Read { queue: self.queue, ids, max_bytes, epoch, asker, unsure_until });
     }

@@ -124,18 +124,21 @@ impl Mirror {
             }
         }
         let holds = self.contents.holds(context);
-        if stream.owed.is_empty() && stream.opened <= context.synced && stream.acknowledged < Some(holds) {
+        if stream.owed.is_empty()
+            && context.is_synced(queue.id, stream.opened)
+            && stream.acknowledged < Some(holds)
+        {
             stream.acknowledged = Some(holds);
             send(queue, stream.id, from_mirror::Kind::Holds(holds), context);
         }
-        if stream.fetcher.waiting || stream.fetched_before > context.synced {
+        if stream.fetcher.waiting || !context.is_synced(queue.id, stream.fetched_before) {
             return;
         }
         let missing = &self.contents.missing;
         let wanted = if !stream.owed.is_empty() {
             &stream.owed
         } else if stream.fetcher.is_done_with(missing) {
-            let safe = stream.acknowledged.is_some() && stream.fetched <= context.synced;
+            let safe = stream.acknowledged.is_some() && context.is_synced(queue.id, stream.fetched);
             if safe && !std::mem::replace(&mut stream.reported_whole, true) {
                 send(queue, stream.id, from_mirror::Kind::Whole(Empty {}), context);
             }

@@ -39,7 +39,8 @@ pub enum Input {
         queues: Vec<QueueId>,
         members_changed: bool,
     },
-    Synced(Ticket),
+    /// All up to the ticket is safe, except for these queues, for which an earlier ticket counts.
+    Synced(Ticket, Vec<(QueueId, Ticket)>),
     Loaded(Read, Loaded),
     /// The dead letters of this run are confirmed.
     Buried(QueueId, Run),
@@ -92,11 +93,11 @@ impl Shard {
             Input::Metadata { state, queues, members_changed } => {
                 self.metadata(state, &queues, members_changed)
             }
-            Input::Synced(ticket) => self.synced(ticket),
+            Input::Synced(ticket, held_back) => self.synced(ticket, held_back),
             Input::Loaded(read, loaded) => match read.unsure_until.filter(|_| !loaded.absent.is_empty()) {
                 Some(ticket) => {
                     self.unsure_reads.push((ticket, Read { unsure_until: None, ..read }));
-                    self.synced(self.context.synced);
+                    self.repeat_reads();
                 }
                 None => self.with_slot(read.queue, |slot, context| slot.loaded(&read, loaded, context)),
             },
@@ -189,17 +190,25 @@ impl Shard {
         self.with_each_slot(|slot, context| slot.link_changed(node, context));
     }
 
-    fn synced(&mut self, ticket: Ticket) {
+    fn synced(&mut self, ticket: Ticket, held_back: Vec<(QueueId, Ticket)>) {
         let context = &mut self.context;
+        context
+            .woken
+            .extend(std::mem::replace(&mut context.held_back, held_back).iter().map(|(queue, _)| *queue));
         if ticket > context.synced {
             (context.synced, context.disk_progress_ms) = (ticket, context.now.ms);
         }
         while let Some((_, queue)) = context.sync_waiters.pop_front_if(|(awaited, _)| *awaited <= ticket) {
             context.woken.push(queue);
         }
-        context.out.reads.extend(
-            self.unsure_reads.extract_if(.., |(awaited, _)| *awaited <= ticket).map(|(_, read)| read),
-        );
+        self.repeat_reads();
+    }
+
+    fn repeat_reads(&mut self) {
+        let due =
+            self.unsure_reads.extract_if(.., |(ticket, read)| self.context.is_synced(read.queue, *ticket));
+        let reads: Vec<_> = due.map(|(_, read)| read).collect();
+        self.context.out.reads.extend(reads);
     }
 
     fn metadata(&mut self, state: Arc<State>, queues: &[QueueId], members_changed: bool) {

@@ -20,7 +20,7 @@ use leveret_proto::{
 use super::{Channel, Phase};
 use crate::{
     amqp::{
-        direct_reply,
+        copying, direct_reply,
         errors::{Result, refusal, text},
         generated_name,
         session::{Errand, Session},
@@ -267,7 +267,7 @@ impl Channel {
         self.phase = Phase::Ready;
         match (result, self.holders.get(&consumer)) {
             (Ok(Answer::Got(Got { delivery: Some(delivery), remaining })), _) => {
-                self.deliver(&delivery, remaining, session)
+                copying(delivery.run.data.len(), || self.deliver(&delivery, remaining, session))
             }
             (Err(_), Some(holder)) => return Err(session.visitor.absent(&holder.queue)),
             _ => self.send(&Method::BasicGetEmpty, session),
@@ -278,7 +278,9 @@ impl Channel {
 
     pub fn consumer_event(&mut self, event: Event, session: &mut Session) {
         match event {
-            Event::Delivered(delivery) => self.deliver(&delivery, 0, session),
+            Event::Delivered(delivery) => {
+                copying(delivery.run.data.len(), || self.deliver(&delivery, 0, session))
+            }
             Event::Wants(consumer, count) => self.gate.wanting.push_back((consumer, count)),
             Event::Spent(consumer) => {
                 self.gate.used -=
@@ -298,6 +300,7 @@ impl Channel {
         let &Delivery { consumer, ref run, redelivered, returns } = delivery;
         let Some(holder) = self.holders.get_mut(&consumer) else { return };
         let (number, frame_max, out) = (self.id.number, session.terms.frame_max, session.output.buffer());
+        out.reserve(run.data.len() + run.data.len() / 256);
         let (first_tag, length_before) = (self.last_tag + 1, out.len());
         for message in run.messages() {
             self.last_tag += 1;

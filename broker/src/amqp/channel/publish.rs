@@ -116,6 +116,9 @@ impl Channel {
                 ));
             }
             (Some((_, size)), FrameKind::Body) if content.body.len() + frame.payload.len() <= *size => {
+                if content.body.len() + frame.payload.len() > content.body.capacity() {
+                    content.body.reserve_exact(*size - content.body.len());
+                }
                 content.body.extend_from_slice(frame.payload);
             }
             (Some((_, size)), FrameKind::Body) => {
@@ -135,12 +138,8 @@ impl Channel {
         else {
             return Ok(());
         };
-        self.publish(
-            Address { exchange: &exchange, routing_key: &routing_key, mandatory },
-            &properties,
-            &body,
-            session,
-        )
+        let address = Address { exchange: &exchange, routing_key: &routing_key, mandatory };
+        crate::amqp::copying(body.len(), || self.publish(address, &properties, &body, session))
     }
 
     fn publish(
