@@ -11,6 +11,7 @@ pub enum Error {
     LoginFailed,
     NotAuthorised(String),
     NotFound,
+    MethodNotAllowed,
     Exists(String),
     Unavailable(String),
 }
@@ -37,6 +38,9 @@ impl IntoResponse for Error {
             Self::LoginFailed => (StatusCode::UNAUTHORIZED, "not_authorized", "Not_Authorized".into()),
             Self::NotAuthorised(reason) => (StatusCode::UNAUTHORIZED, "not_authorised", reason),
             Self::NotFound => (StatusCode::NOT_FOUND, "Object Not Found", "Not Found".into()),
+            Self::MethodNotAllowed => {
+                (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "Method Not Allowed".into())
+            }
             Self::Exists(reason) => (StatusCode::CONFLICT, "conflict", reason),
             Self::Unavailable(reason) => (StatusCode::SERVICE_UNAVAILABLE, "service_unavailable", reason),
         };

@@ -64,6 +64,7 @@ pub async fn serve(listener: TcpListener, api: Api) -> std::io::Result<()> {
             get(policies::show).put(policies::put).delete(policies::delete),
         )
         .fallback(async || Error::NotFound)
+        .method_not_allowed_fallback(async || Error::MethodNotAllowed)
         .with_state(Arc::new(api));
     // RabbitMQ takes a path with a slash at its end for the one without.
     let router = Router::new().fallback_service(router).layer(axum::middleware::map_request(trim_slash));
