@@ -26,7 +26,7 @@ pub struct Node {
     /// Beat the name and addresses above, which are given as variables.
     pub flags: Vec<String>,
     pub variables: Vec<(&'static str, String)>,
-    /// A command to run the node under, such as `ip netns exec NAME`.
+    /// A command to run the node under, such as `nsenter`.
     pub launcher: Vec<String>,
     /// The default user's name, and also the password.
     pub user: &'static str,
