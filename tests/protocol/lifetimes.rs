@@ -19,6 +19,7 @@ everywhere! {
     dead_letters_of_an_overflow_keep_their_order,
     cycle_without_a_rejection_drops_the_letter,
     new_routing_key_ends_the_routing_by_cc,
+    death_lists_its_keys_in_rabbitmqs_order,
     dead_letter_waits_for_a_full_target,
     dead_letter_is_sent_before_its_queue_answers,
     message_larger_than_the_limit_is_refused_despite_a_consumer,
@@ -114,6 +115,18 @@ fn new_routing_key_ends_the_routing_by_cc(login: &Login) {
     client.reject(&message, false);
     assert_eq!(client.await_message("last").header("CC"), Some(copies));
     assert_eq!(client.ready("astray"), 0);
+}
+
+fn death_lists_its_keys_in_rabbitmqs_order(login: &Login) {
+    let mut client = login.connect();
+    client.declare("q", dying_into("dead").with("x-message-ttl", 0));
+    client.declare("dead", table! {});
+    let keys = |keys: &[&str]| Value::from(keys.iter().map(|key| Value::from(*key)).collect::<Vec<_>>());
+    let headers = table! { "CC": keys(&["copy"]), "BCC": keys(&["q", "secret"]) };
+    client.publish(("", "q"), &with_headers(&headers.to_bytes()), "letter");
+    let deaths = client.await_message("dead").header("x-death").unwrap();
+    let listed = deaths.as_array().unwrap()[0].as_table().unwrap().get("routing-keys");
+    assert_eq!(listed, Some(&keys(&["copy", "q"])));
 }
 
 fn dead_letter_is_sent_before_its_queue_answers(login: &Login) {

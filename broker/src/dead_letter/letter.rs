@@ -39,8 +39,13 @@ pub fn send(
     let copies = routing::extra_keys(hidden.get("CC").or_else(|| properties.header("CC")));
     let mut keys: Vec<_> = std::iter::once(message.routing_key).chain(copies).collect();
     let mut headers = properties.headers.unwrap_or_default().to_table();
+    // RabbitMQ lists all keys and then strikes out the first of each `BCC` key, which can change their order.
+    let mut listed: Vec<_> = keys.iter().copied().chain(routing::extra_keys(hidden.get("BCC"))).collect();
+    for secret in routing::extra_keys(hidden.get("BCC")) {
+        listed.iter().position(|key| *key == secret).inspect(|at| _ = listed.remove(*at));
+    }
     let deaths =
-        record_death(&mut headers, &queue.name, death, (message.exchange, &keys), properties.expiration);
+        record_death(&mut headers, &queue.name, death, (message.exchange, &listed), properties.expiration);
     let hidden_keys = match &queue.settings.dead_letter_routing_key {
         Some(key) => {
             keys = vec![key.as_bytes()];
