@@ -62,6 +62,8 @@ pub struct Read {
     pub ids: IdSet,
     pub max_bytes: usize,
     pub(crate) epoch: Epoch,
+    /// How many repairs the copy had had. A later one may have mended what this read finds damaged.
+    pub(crate) repairs: u64,
     /// The peer and stream that asked for the messages, if they are not for this node's leader.
     pub(crate) asker: Option<(NodeId, u64)>,
     /// Until this is synced, a message that is not found may merely be unwritten.

@@ -51,12 +51,9 @@ fn survives(file: fn(&Node) -> PathBuf, damage: fn(Vec<u8>) -> Vec<u8>) {
     });
     cluster["n2"].await_ready();
     cluster["n2"].await_queue("q", "runs", |queue| queue.messages.is_some());
-    // The queue goes on while a damaged message is fetched, so that one may be overtaken.
     let client = cluster["n2"].client();
     let mut consumer = client.consume("q");
-    let mut found: Vec<_> =
-        (0..MESSAGES).map(|_| number(&consumer.next().wait().unwrap().unwrap())).collect();
-    found.sort();
+    let found: Vec<_> = (0..MESSAGES).map(|_| number(&consumer.next().wait().unwrap().unwrap())).collect();
     assert_eq!(found, Vec::from_iter(0..MESSAGES));
     let node = &mut cluster["n1"];
     eventually("n1 serves or exits", || node.has_exited() || node.is_ready());

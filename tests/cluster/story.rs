@@ -70,7 +70,7 @@ fn mirrored_queue_survives_its_leader_and_then_the_whole_cluster() {
     let tally = load.finish_unharmed();
     while take() < tally.acked.len() {}
     assert_eq!(seen, tally.acked);
-    reader.channel.close(200, "").wait().unwrap();
+    reader.connection.close(200, "").wait().unwrap();
     await_two_copies(&cluster["n1"], |queue| queue.messages == Some(0));
 
     let writer = connect(&cluster["n1"]);

@@ -91,6 +91,10 @@ impl Connection {
         self.phase == Phase::Refused
     }
 
+    pub fn was_closed_by_client(&self) -> bool {
+        self.phase == Phase::Settling { answer: true }
+    }
+
     pub fn is_over(&self) -> bool {
         matches!(self.phase, Phase::Settling { .. })
             && self.session.errands.is_empty()
@@ -438,7 +442,7 @@ impl Connection {
             }
         }
         debug!(peer = %self.peer, "connection closed");
-        if self.phase == (Phase::Settling { answer: true }) {
+        if self.was_closed_by_client() {
             self.session.send(0, &Method::ConnectionCloseOk);
         }
         self.session.output.unwritten().to_vec()

@@ -50,7 +50,7 @@ pub async fn serve(cluster: Cluster, stream: TcpStream, peer: SocketAddr, servic
             let mut connection = Box::new(Connection::new(cluster.clone(), terms, peer));
             socket.run(&cluster, &mut connection, service).await;
             let last_words = connection.finish().await;
-            socket.close(&last_words).await;
+            socket.close(&last_words, connection.was_closed_by_client()).await;
         }
         Ok(Ok(None) | Err(_)) => {}
         Err(_) => warn!(%peer, "closing a connection whose handshake has not ended in time"),
@@ -62,7 +62,7 @@ impl Socket {
         let mut header = [0; 8];
         self.stream.read_exact(&mut header).await?;
         if header != PROTOCOL_HEADER {
-            self.close(&PROTOCOL_HEADER).await;
+            self.close(&PROTOCOL_HEADER, false).await;
             return Ok(None);
         }
         cluster.metadata.wait_for_lease().await;
@@ -110,15 +110,18 @@ impl Socket {
                 }
             }
         }
-        self.close(&out).await;
+        self.close(&out, false).await;
         Ok(None)
     }
 
     /// Closing with unread input would reset the connection, and the client could lose these bytes.
-    async fn close(&mut self, last_words: &[u8]) {
+    /// After `close-ok` the client hangs up first: some take an early end of the stream for a failure.
+    async fn close(&mut self, last_words: &[u8], client_hangs_up: bool) {
         let farewell = async {
             self.stream.write_all(last_words).await?;
-            self.stream.shutdown().await?;
+            if !client_hangs_up {
+                self.stream.shutdown().await?;
+            }
             tokio::io::copy(&mut self.stream, &mut tokio::io::sink()).await
         };
         drop(timeout(CLOSE_TIMEOUT, farewell).await);

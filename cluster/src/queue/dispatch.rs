@@ -183,6 +183,13 @@ impl Leader {
     /// Drops what has expired at the head, and starts a read if the head is on disk.
     fn head(&mut self, expired_by_ms: u64, context: &mut Context) -> Head {
         loop {
+            // Later messages wait for one that is being fetched from a mirror.
+            if let Some(lacking) = self.copies.next_repair(&self.queue)
+                && self.ready.first_range().is_none_or(|first| lacking < first.first())
+            {
+                self.head_expiry = None;
+                return Head::OnDisk;
+            }
             let Some(first) = self.ready.first_range() else {
                 self.head_expiry = None;
                 return Head::Empty;

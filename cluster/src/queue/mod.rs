@@ -292,7 +292,7 @@ impl Leader {
     }
 
     pub fn loaded(&mut self, read: &Read, loaded: Loaded, context: &mut Context) {
-        let damaged = self.copies.contents.mark_damaged(&loaded);
+        let damaged = self.copies.contents.mark_damaged(read, &loaded);
         if !damaged.is_empty() {
             let (vhost, queue, messages) = (&*self.queue.vhost, &*self.queue.name, damaged.len());
             error!(

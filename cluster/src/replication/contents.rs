@@ -25,6 +25,7 @@ pub struct Contents {
     /// Transient messages that went to disk because memory was short.
     spilled: IdSet,
     journalled: bool,
+    repairs: u64,
     /// Covers all that this copy has asked to have synced.
     ticket: Ticket,
     /// The first change that each outstanding sync covers.
@@ -47,6 +48,7 @@ impl Contents {
             cache: Cache::default(),
             spilled: IdSet::default(),
             journalled: false,
+            repairs: 0,
             ticket: Ticket(0),
             unsynced: VecDeque::new(),
         }
@@ -147,7 +149,7 @@ impl Contents {
         if run.ids.is_empty() {
             return false;
         }
-        self.missing.remove(run.ids);
+        self.repairs += u64::from(self.missing.remove(run.ids) > 0);
         self.cache.remove(run.ids, &mut context.memory);
         let (memory, budget) = (context.memory, context.budget);
         let pinned = !run.persistent && memory.pinned + run.data.len() <= budget.pinned;
@@ -204,7 +206,15 @@ impl Contents {
     pub fn read(&self, ids: IdSet, max_bytes: usize, asker: Option<(NodeId, u64)>, context: &mut Context) {
         let unsure_until = Some(self.ticket).filter(|ticket| !context.is_synced(self.queue, *ticket));
         let epoch = self.ledger.summary.position.epoch;
-        context.out.reads.push(Read { queue: self.queue, ids, max_bytes, epoch, asker, unsure_until });
+        context.out.reads.push(Read {
+            queue: self.queue,
+            ids,
+            max_bytes,
+            epoch,
+            repairs: self.repairs,
+            asker,
+            unsure_until,
+        });
     }
 
     /// Puts what was read from disk in memory, as far as it is still among `wanted`.
@@ -214,7 +224,10 @@ impl Contents {
     }
 
     /// Notes that the disk has no good bytes for these, and returns those of them that matter.
-    pub fn mark_damaged(&mut self, loaded: &Loaded) -> IdSet {
+    pub fn mark_damaged(&mut self, read: &Read, loaded: &Loaded) -> IdSet {
+        if read.repairs != self.repairs {
+            return IdSet::default();
+        }
         let damaged = self.not_in_memory(&self.ledger.live.among(&loaded.absent)).without(&self.missing);
         self.missing.insert_all(&damaged);
         damaged

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use leveret_proto::{
-    IdRange, IdSet, NodeId, Position,
+    IdRange, IdSet, MessageId, NodeId, Position,
     queue::{Change, Fill, Open, Run, ToMirror, change, frame::Body, from_mirror, to_mirror},
 };
 use tracing::warn;
@@ -106,6 +106,17 @@ impl Replicator {
     /// The index and the messages of each store that is not committed yet.
     pub fn uncommitted(&self) -> impl Iterator<Item = (u64, IdRange)> {
         self.uncommitted.iter().map(|change| (change.index, change.stored))
+    }
+
+    /// The lowest message that this copy lacks, while a mirror may still supply it.
+    pub fn next_repair(&self, queue: &Queue) -> Option<MessageId> {
+        let missing = &self.contents.missing;
+        let may_supply = |follower: &Follower| {
+            follower.stream.is_some()
+                && !queue.placement.shunned.contains(&follower.node)
+                && !follower.fetcher.is_done_with(missing)
+        };
+        missing.first_range().filter(|_| self.followers.iter().any(may_supply)).map(IdRange::first)
     }
 
     pub fn is_mirrored(&self) -> bool {
@@ -241,6 +252,9 @@ impl Replicator {
                 && self.recovered.is_none()
                 && let Some(ids) = follower.fetcher.ask(&self.contents.missing)
             {
+                if follower.holds == Some(self.contents.ledger.summary.position.index) {
+                    follower.progress_ms = context.now.ms;
+                }
                 follower.send(queue, to_mirror::Kind::Fetch(ids), context);
             }
         }
@@ -292,7 +306,8 @@ impl Replicator {
         let for_followers = self.followers.iter().filter_map(move |follower| {
             let node = follower.node;
             let awaited = follower.holds.unwrap_or(0) < self.index()
-                || (self.recovered.is_some() && follower.holds.is_none());
+                || (self.recovered.is_some() && follower.holds.is_none())
+                || !follower.fetcher.is_done_with(&self.contents.missing);
             if follower.ahead {
                 Some((0, Step::YieldTo { node, hung: false }))
             } else if follower.whole && placement.mirror(node).is_some_and(|mirror| !mirror.synced) {

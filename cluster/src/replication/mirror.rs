@@ -8,7 +8,7 @@ use leveret_storage::Loaded;
 
 use super::{Contents, sync::Fetcher};
 use crate::{
-    context::{Context, Ticket},
+    context::{Context, Read, Ticket},
     metadata::state::Queue,
 };
 
@@ -108,9 +108,10 @@ impl Mirror {
         });
     }
 
-    /// Completes the leader's fetch on this stream.
-    pub fn loaded(&mut self, queue: &Queue, id: u64, loaded: Loaded, context: &mut Context) {
-        self.contents.mark_damaged(&loaded);
+    /// Completes the leader's fetch.
+    pub fn loaded(&mut self, queue: &Queue, read: &Read, loaded: Loaded, context: &mut Context) {
+        let Some((_, id)) = read.asker else { return };
+        self.contents.mark_damaged(read, &loaded);
         send(queue, id, from_mirror::Kind::Fill(Fill { runs: loaded.runs, absent: loaded.absent }), context);
     }
 

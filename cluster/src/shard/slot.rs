@@ -143,11 +143,11 @@ impl Slot {
     }
 
     pub fn loaded(&mut self, read: &Read, loaded: Loaded, context: &mut Context) {
-        match (&mut self.role, read.asker) {
+        match &mut self.role {
             _ if read.epoch != self.queue.placement.epoch => {}
-            (Role::Leader(leader), _) => leader.loaded(read, loaded, context),
-            (Role::Mirror(mirror), Some((_, stream))) => mirror.loaded(&self.queue, stream, loaded, context),
-            _ => {}
+            Role::Leader(leader) => leader.loaded(read, loaded, context),
+            Role::Mirror(mirror) => mirror.loaded(&self.queue, read, loaded, context),
+            Role::None | Role::Retained(_) => {}
         }
     }
 
