@@ -125,6 +125,8 @@ pub struct Context {
     /// Queues to look at again in this turn.
     pub woken: Vec<QueueId>,
     pub links: FxHashMap<NodeId, Link>,
+    /// The members that are up, by the metadata.
+    pub up: Vec<NodeId>,
     /// The node is about to exit.
     pub stopping: bool,
     started_ms: u64,
@@ -151,6 +153,7 @@ impl Context {
             sync_waiters: VecDeque::new(),
             woken: Vec::new(),
             links: FxHashMap::from_iter([(node, Link::Up)]),
+            up: Vec::new(),
             stopping: false,
             started_ms: now.ms,
             last_ticket: Ticket(0),

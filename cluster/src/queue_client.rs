@@ -186,9 +186,13 @@ impl QueueClient {
 
     /// Attaches or gives up, as the link allows. Returns when to call again.
     pub fn advance(&mut self, queue: &Queue, context: &mut Context) -> Option<u64> {
-        let silent_at = self.pending.first_key_value().map(|(_, oldest)| oldest.since_ms + SILENT_AFTER_MS);
+        let leader = queue.placement.leader;
+        let oldest_ms = self.pending.first_key_value().map(|(_, oldest)| oldest.since_ms);
+        let silent_at = oldest_ms.map(|since| since + SILENT_AFTER_MS);
+        // The link to a node that is up may be about to return, so a new request gets its own full wait.
+        let asked_ms = oldest_ms.filter(|_| context.up.contains(&leader)).unwrap_or(0);
         let unreachable_at =
-            context.link_down_since(queue.placement.leader).map(|since| since + UNREACHABLE_AFTER_MS);
+            context.link_down_since(leader).map(|since| since.max(asked_ms) + UNREACHABLE_AFTER_MS);
         let deadline = silent_at.into_iter().chain(unreachable_at).min();
         let overdue = deadline.is_some_and(|at| at <= context.now.ms);
         if overdue {

@@ -64,3 +64,33 @@ fn manual_mirror_is_in_sync_only_once_the_backlog_is_consumed() {
     cluster["n2"].await_queue("q", "fails over", |queue| queue.leader != "n1" && queue.messages.is_some());
     cluster["n2"].client().expect("q", 1..50);
 }
+
+#[test]
+fn locator_chooses_the_leaders_of_new_queues() {
+    let cluster = Cluster::start(3);
+    let (node, client) = (&cluster["n1"], cluster["n1"].client());
+    node.set_policy(
+        "spread",
+        "^policy",
+        r#"{"queue-master-locator":"min-masters","ha-mode":"all","ha-sync-batch-size":50}"#,
+    );
+    let leaders = |prefix: &str, locator: Option<&str>| {
+        let argument =
+            locator.map(|name| ("x-queue-leader-locator", lapin::types::AMQPValue::LongString(name.into())));
+        let names = (0..6).map(|index| format!("{prefix}{index}"));
+        let mut leaders: Vec<_> = names
+            .map(|name| {
+                client.declare(&name, argument.as_slice());
+                node.queue(&name).unwrap().leader
+            })
+            .collect();
+        leaders.sort();
+        leaders
+    };
+    let even = ["n1", "n1", "n2", "n2", "n3", "n3"];
+    assert_eq!(leaders("argument", Some("balanced")), even);
+    assert_eq!(leaders("policy", None), even);
+    assert_eq!(leaders("default", None), ["n1"; 6]);
+    let random = leaders("random", Some("random"));
+    assert_ne!(random.first(), random.last());
+}

@@ -242,6 +242,7 @@ impl Shard {
             }
         }
         if members_changed {
+            self.context.up = state.members.keys().copied().filter(|node| state.is_up(*node)).collect();
             self.with_each_slot(|slot, context| slot.members_changed(&state, context));
         }
         std::mem::take(&mut self.early).into_iter().for_each(|(from, frame)| self.frame(from, frame));

@@ -164,7 +164,8 @@ impl<'a> Traffic<'a> {
                 }
             }
         }
-        if !self.filled && self.ledger.backlog() >= self.load.backlog {
+        let all_connected = self.publishers.len() >= self.view.names.len();
+        if !self.filled && all_connected && self.ledger.backlog() >= self.load.backlog {
             (self.filled, self.view.status().filled) = (true, true);
         }
         self.consume();
