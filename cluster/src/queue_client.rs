@@ -190,13 +190,21 @@ impl QueueClient {
         let oldest_ms = self.pending.first_key_value().map(|(_, oldest)| oldest.since_ms);
         let silent_at = oldest_ms.map(|since| since + SILENT_AFTER_MS);
         // The link to a node that is up may be about to return, so a new request gets its own full wait.
-        let asked_ms = oldest_ms.filter(|_| context.up.contains(&leader)).unwrap_or(0);
-        let unreachable_at =
-            context.link_down_since(leader).map(|since| since.max(asked_ms) + UNREACHABLE_AFTER_MS);
+        let asked_ms = oldest_ms.filter(|_| context.up.contains(&leader));
+        let unreachable_at = context
+            .link_down_since(leader)
+            .map(|since| since.max(asked_ms.unwrap_or(0)) + UNREACHABLE_AFTER_MS);
         let deadline = silent_at.into_iter().chain(unreachable_at).min();
         let overdue = deadline.is_some_and(|at| at <= context.now.ms);
         if overdue {
+            let is_young = |pending: &Pending| pending.since_ms + UNREACHABLE_AFTER_MS > context.now.ms;
+            let young =
+                self.pending.extract_if(.., |_, pending| asked_ms.is_some() && is_young(pending)).collect();
             self.fail(Failure::Unavailable, context);
+            self.pending = young;
+            if !self.pending.is_empty() {
+                return self.advance(queue, context);
+            }
         }
         if self.stream.is_none() && unreachable_at.is_none() {
             self.attach(queue, context);
