@@ -29,7 +29,7 @@ pub struct Clients {
 
 pub enum Errand {
     Publish(std::ops::Range<usize>),
-    Subscribe(QueueId),
+    Subscribe(ConsumerId),
     Get(QueueId),
     Commit(Run),
 }
@@ -86,7 +86,7 @@ impl World {
         let prefetch = if self.draining { 50 } else { self.random.random_range(1..8) };
         let subscribe =
             Subscribe { consumer, subscription: Subscription { prefetch, ..Subscription::default() } };
-        self.ask(index, queue, Kind::Subscribe(subscribe), Some(Errand::Subscribe(queue)));
+        self.ask(index, queue, Kind::Subscribe(subscribe), Some(Errand::Subscribe(consumer)));
     }
 
     fn publish(&mut self, index: usize, queue: QueueId) {
@@ -163,7 +163,9 @@ impl World {
             (Errand::Publish(numbers), Ok(Answer::Done(accepted))) => {
                 self.check_confirm(numbers, accepted as usize)
             }
-            (Errand::Subscribe(queue), Err(_)) => drop(self.process(index).clients.consumers.remove(&queue)),
+            (Errand::Subscribe(consumer), Err(_)) => {
+                self.process(index).clients.consumers.retain(|_, known| *known != consumer);
+            }
             (Errand::Get(queue), Ok(Answer::Got(Got { delivery: Some(delivery), .. }))) => {
                 self.receive(index, queue, delivery)
             }
