@@ -148,6 +148,11 @@ impl World {
             }
             7 => self.cut(index, other, until),
             8 => self.break_link((index.min(other), index.max(other))),
+            // What it sends to one node is slow meanwhile, so that a consumer can be ahead of a mirror.
+            9 if self.faults.gentle => {
+                self.cut(index, other, self.now + 200);
+                self.after(50..100, Event::Commit(Command::NodeDown { node: id, boot }));
+            }
             9 => self.propose(Command::NodeDown { node: id, boot }),
             10 => self.nodes[index].disk_hangs_until = until,
             11 => self.nodes[index].disk.fail_after(Some(self.random.random_range(0..8))),
