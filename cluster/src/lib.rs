@@ -3,6 +3,7 @@
 
 pub mod context;
 mod driver;
+pub mod figures;
 mod liveness;
 pub mod metadata;
 pub mod placement;

@@ -14,7 +14,7 @@ use leveret_storage::{Intake, Journal};
 use tokio::sync::{oneshot, watch};
 
 use super::switchboard::Switchboard;
-use crate::{context::Ticket, shard::Input};
+use crate::{context::Ticket, shard::Input, tasks::lock};
 
 /// Records that nobody waits for, such as acks, are synced after this long at the latest.
 const REST_AFTER: Duration = Duration::from_millis(200);
@@ -99,6 +99,7 @@ fn run(mut journal: Journal, inbox: &mpsc::Receiver<Job>, switchboard: &Switchbo
             return Ok(());
         }
         if tickets.iter().any(|(_, due)| *due) {
+            let began = Instant::now();
             journal.sync()?;
             for (shard, (ticket, due)) in tickets.iter_mut().enumerate() {
                 if std::mem::take(due) {
@@ -107,7 +108,10 @@ fn run(mut journal: Journal, inbox: &mpsc::Receiver<Job>, switchboard: &Switchbo
                     switchboard.tell(shard, Input::Synced(*ticket, own.copied().collect()));
                 }
             }
-            rest_at = Some(Instant::now() + REST_AFTER);
+            let (ended, mut vitals) = (Instant::now(), lock(&switchboard.vitals));
+            vitals.disk_syncs += 1;
+            vitals.disk_sync_microseconds += (ended - began).as_micros() as u64;
+            rest_at = Some(ended + REST_AFTER);
         } else if rest_at.take_if(|at| *at <= Instant::now()).is_some() {
             journal.rest()?;
         } else if wrote {

@@ -13,6 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
 pub use client::Client;
 use leveret_proto::{
     NodeId, QueueId,
@@ -32,9 +33,11 @@ use self::{
 };
 use crate::{
     context::{DeadLetters, Event, Failure, Memory, Token},
+    figures::{QueueReport, Vitals},
     metadata::{self, Metadata, state::Command},
     shard::Input,
-    tasks::Tasks,
+    tasks::{Tasks, lock},
+    transport::QueryHandler,
 };
 
 const MEMORY_BUDGET: Memory = Memory { cached: 32 << 20, pinned: 64 << 20 };
@@ -127,6 +130,32 @@ impl Cluster {
         };
         drop(timeout(patience, collect).await);
         counts
+    }
+
+    /// Every queue that this node leads. Asks no other node, and waits for no disk.
+    pub async fn queue_reports(&self) -> Vec<QueueReport> {
+        let mut reports = Vec::new();
+        for shard in 0..self.switchboard.shard_count() {
+            let (sender, answer) = oneshot::channel();
+            self.switchboard.send(shard, Message::Report(sender));
+            reports.extend(answer.await.unwrap_or_default());
+        }
+        reports
+    }
+
+    pub fn vitals(&self) -> Vitals {
+        let Vitals { failovers, disk_syncs, disk_sync_microseconds, .. } = *lock(&self.switchboard.vitals);
+        Vitals { failovers, disk_syncs, disk_sync_microseconds, ..self.metadata.vitals() }
+    }
+
+    /// The handler is dropped at `shutdown`. A query may reach it twice.
+    pub fn answer_queries(&self, handler: QueryHandler) {
+        self.metadata.transport().answer_queries(Some(handler));
+    }
+
+    /// Asks the handler of a node, which may be this one. The caller brings the time-out.
+    pub async fn query(&self, node: NodeId, query: Bytes) -> Result<Bytes, String> {
+        self.metadata.transport().query(node, query).await.map_err(|failure| failure.to_string())
     }
 
     pub fn buried(&self, queue: QueueId, run: Run) {

@@ -5,10 +5,13 @@ use tracing::{info, warn};
 
 use crate::metadata::state::{Queue, State};
 
-pub fn placements(node: NodeId, before: &State, state: &State, queues: &[QueueId]) {
+/// Returns how many queues have failed over to this node.
+pub fn placements(node: NodeId, before: &State, state: &State, queues: &[QueueId]) -> u64 {
+    let mut failovers = 0;
     for id in queues {
         let (Some(old), Some(new)) = (before.queues.get(id), state.queues.get(id)) else { continue };
         if new.placement.leader == node {
+            failovers += u64::from(old.placement.leader != node && old.placement.successor != Some(node));
             leader(old, new, state);
             mirrors(old, new, state);
         }
@@ -21,6 +24,7 @@ pub fn placements(node: NodeId, before: &State, state: &State, queues: &[QueueId
             warn!(vhost, queue, leader, "queue is down until its leader returns: no mirror in sync is up");
         }
     }
+    failovers
 }
 
 fn leader(old: &Queue, new: &Queue, state: &State) {

@@ -14,6 +14,7 @@ use tracing::{debug, error};
 use super::{Cluster, journal_thread::Job, outlet::Outlet};
 use crate::{
     context::{Context, DeadLetters, Effects, Memory, Now, Read},
+    figures::QueueReport,
     metadata::state::Command,
     shard::{Input, Shard},
     transport::LinkSender,
@@ -26,6 +27,7 @@ const IDLE: Duration = Duration::from_secs(3600);
 pub enum Message {
     Input(Input),
     LinkUp(NodeId, LinkSender),
+    Report(oneshot::Sender<Vec<QueueReport>>),
     Stop(oneshot::Sender<()>),
 }
 
@@ -65,13 +67,17 @@ impl ShardTask {
                 () = &mut timer => timer.as_mut().reset(Instant::now() + IDLE),
             }
             shard.begin_turn(self.now());
-            let mut stop = None;
+            let (mut stop, mut reporting) = (None, Vec::new());
             for message in messages.drain(..) {
                 shard.handle(match message {
                     Message::Input(input) => input,
                     Message::LinkUp(node, sender) => {
                         self.links.insert(node, Outlet::new(sender, self.index as u32));
                         Input::LinkUp(node)
+                    }
+                    Message::Report(asker) => {
+                        reporting.push(asker);
+                        continue;
                     }
                     Message::Stop(done) => {
                         stop = Some(done);
@@ -80,6 +86,7 @@ impl ShardTask {
                 });
             }
             self.carry_out(shard.finish_turn());
+            reporting.into_iter().for_each(|asker| drop(asker.send(shard.reports())));
             if let Some(done) = stop {
                 _ = done.send(());
             }

@@ -19,6 +19,7 @@ use tracing::error;
 use super::{report, shard_task::Message};
 use crate::{
     context::{Event, Port},
+    figures::Vitals,
     metadata::{
         Observer,
         state::{Changes, State},
@@ -37,14 +38,24 @@ pub struct Switchboard {
     pieces: Mutex<FxHashMap<(NodeId, u32), Vec<u8>>>,
     state: Mutex<Arc<State>>,
     last_serial: AtomicU64,
+    pub vitals: Mutex<Vitals>,
 }
 
 impl Switchboard {
     pub fn new(node: NodeId, shards: usize) -> (Arc<Self>, Vec<UnboundedReceiver<Message>>) {
         let (shards, inboxes) = (0..shards).map(|_| unbounded_channel()).unzip();
-        let (ports, links, pieces, state) = Default::default();
+        let (ports, links, pieces, state, vitals) = Default::default();
         (
-            Arc::new(Self { node, shards, ports, links, pieces, state, last_serial: AtomicU64::new(0) }),
+            Arc::new(Self {
+                node,
+                shards,
+                ports,
+                links,
+                pieces,
+                state,
+                vitals,
+                last_serial: AtomicU64::new(0),
+            }),
             inboxes,
         )
     }
@@ -148,7 +159,8 @@ impl Observer for Switchboard {
             let deleted = before.queues.keys().filter(|queue| !state.queues.contains_key(queue));
             queues = deleted.chain(state.queues.keys()).copied().collect();
         }
-        report::placements(self.node, &before, state, &queues);
+        let failovers = report::placements(self.node, &before, state, &queues);
+        lock(&self.vitals).failovers += failovers;
         for (shard, queues) in self.by_shard(queues, |queue| *queue).into_iter().enumerate() {
             if changes.members || !queues.is_empty() {
                 self.tell(

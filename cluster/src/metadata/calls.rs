@@ -50,6 +50,8 @@ pub(super) enum Call {
     Join(Card),
     /// Answers with the end of this node's log, if it too suspects the given node.
     Suspects(NodeId),
+    /// Answers with the time since the given node last called.
+    Silence(NodeId),
 }
 
 impl Call {
@@ -115,6 +117,7 @@ impl Node {
                 Call::Join(card) => {
                     reply(self.ask_leader::<Result<(), String>>(Call::Admit { node: from, card }).await)
                 }
+                Call::Silence(node) => reply(Ok::<_, String>(self.transport.peer(node).silence())),
                 Call::Suspects(node) => reply(self.second_suspicion(node).await),
             }
         })

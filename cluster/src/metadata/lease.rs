@@ -3,11 +3,13 @@
 //! A node routes only within `TERM` of sending a read-index request whose result it has applied. So
 //! `TERM` after an entry was committed, every node has applied that entry or has stopped routing.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
+use leveret_proto::NodeId;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -20,6 +22,9 @@ const TERM: Duration = Duration::from_millis(1800);
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(300);
 /// `TERM` on another node's clock, which may run up to 1% slower.
 pub(super) const OTHERS_TERM: Duration = Duration::from_millis(1820);
+
+/// A node that is well has applied a change long before this.
+const PROMPT: Duration = Duration::from_millis(100);
 
 /// A clock that runs on while the process is stopped or the machine is suspended.
 pub(super) fn now() -> Duration {
@@ -100,6 +105,7 @@ impl Node {
             return;
         }
         let waits = self.replica.progress.borrow().routers(self.id, count, now());
+        let routers: &BTreeSet<_> = &waits.iter().map(|router| router.node).collect();
         join_all(waits.into_iter().map(|router| async move {
             let peer = self.transport.peer(router.node);
             if peer.applied() >= router.needs {
@@ -116,9 +122,25 @@ impl Node {
                 () = peer.wait_for_applied(router.needs) => {}
                 () = sleep(router.lease_left) => {}
                 () = asked => {}
+                () = self.outlast_silent(router.node, routers) => {}
             }
         }))
         .await;
         self.settled.fetch_max(count, Ordering::AcqRel);
+    }
+
+    /// A renewal takes a call to another node: to the leader or, by the leader, to a voter. One that begins
+    /// from now on sees the change. So if every other node answers, the lease dates from the last such call.
+    async fn outlast_silent(&self, silent: NodeId, routers: &BTreeSet<NodeId>) {
+        sleep(PROMPT).await;
+        let mut others: BTreeSet<_> = self.view.borrow().cards.keys().chain(routers).copied().collect();
+        others.retain(|node| ![silent, self.id].contains(node));
+        let (call, own) = (Call::Silence(silent), self.transport.peer(silent).silence());
+        match try_join_all(others.iter().map(|node| self.ask::<Duration>(*node, &call))).await {
+            Ok(silences) => {
+                sleep(OTHERS_TERM.saturating_sub(silences.into_iter().fold(own, Duration::min))).await
+            }
+            Err(_) => std::future::pending().await,
+        }
     }
 }

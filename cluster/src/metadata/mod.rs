@@ -22,7 +22,8 @@ use leveret_proto::NodeId;
 pub use leveret_storage::meta::{DataFolder, FolderError};
 use tokio::sync::watch;
 
-use crate::transport::LinkHandler;
+use crate::figures::Vitals;
+use crate::transport::{LinkHandler, Transport};
 use node::Node;
 use state::{Changes, Command, Refusal, State};
 
@@ -147,6 +148,21 @@ impl Metadata {
 
     pub async fn wait_for_lease(&self) {
         self.0.replica.lease.wait().await;
+    }
+
+    pub(crate) fn transport(&self) -> &Arc<Transport> {
+        &self.0.transport
+    }
+
+    /// The Raft group's part of the node's vitals.
+    pub(crate) fn vitals(&self) -> Vitals {
+        let (leader, vote) = self.0.leadership();
+        Vitals {
+            raft_term: vote.map_or(0, |vote| vote.leader_id.term),
+            raft_applied: self.0.replica.applied(),
+            raft_leader: leader == Some(self.0.id),
+            ..Vitals::default()
+        }
     }
 
     pub fn status(&self) -> Status {

@@ -177,6 +177,7 @@ impl Node {
             self.say_farewell().await;
         }
         self.tasks.stop().await;
+        self.transport.answer_queries(None);
         let _ = self.raft.shutdown().await;
         self.log_writer.ended().await;
     }

@@ -1,7 +1,7 @@
 //! What happens at the head of the queue: deliveries, expiry, the length limit and dead letters.
 
 use leveret_proto::{
-    IdRange, IdSet,
+    IdRange, IdSet, MessageId,
     message::Message,
     queue::{DeathReason, Delivery, Demand, Got, Run, reply::Answer, to_client},
 };
@@ -31,6 +31,14 @@ const GRANT_PATIENCE_MS: u64 = 100;
 pub(super) struct Asking {
     expired_by_ms: u64,
     pub until_ms: u64,
+}
+
+/// The message last seen at the head, which may have left memory since.
+#[derive(Clone, Copy)]
+pub(super) struct SeenHead {
+    id: MessageId,
+    pub queued_at_ms: u64,
+    pub expires_at_ms: Option<u64>,
 }
 
 enum Head {
@@ -175,6 +183,8 @@ impl Leader {
         let run = self.copies.contents.take(ids, context)?;
         self.ready.remove(ids);
         self.delivered.insert(ids);
+        self.traffic.delivered += ids.count;
+        self.traffic.redelivered += if redelivered { ids.count } else { 0 };
         self.consumers.delivered(key, ids, run.weight(), run.data.len() as u64);
         self.cold_at_ms = Some(context.now.ms + COLD_AFTER_MS);
         Some(Delivery { consumer: key.1, run, redelivered, returns })
@@ -187,19 +197,20 @@ impl Leader {
             if let Some(lacking) = self.copies.next_repair(&self.queue)
                 && self.ready.first_range().is_none_or(|first| lacking < first.first())
             {
-                self.head_expiry = None;
+                self.seen_head = None;
                 return Head::OnDisk;
             }
             let Some(first) = self.ready.first_range() else {
-                self.head_expiry = None;
+                self.seen_head = None;
                 return Head::Empty;
             };
             let Some(run) = self.copies.contents.peek(first.first(), context) else {
-                let known = self.head_expiry.filter(|(id, _)| *id == first.first());
+                let known = self.seen_head.filter(|head| head.id == first.first());
                 let idle = self.consumers.count() == 0 && self.questions.is_empty() && !self.is_over_limit();
                 // An idle queue needs its head only to learn when that expires.
-                if !idle || known.is_none_or(|(_, at)| at.is_some_and(|at| at <= expired_by_ms)) {
-                    self.head_expiry = None;
+                if !idle || known.is_none_or(|head| head.expires_at_ms.is_some_and(|at| at <= expired_by_ms))
+                {
+                    self.seen_head = None;
                     self.read_ready(if idle { 1 } else { READ_BYTES }, context);
                 }
                 return Head::OnDisk;
@@ -207,7 +218,11 @@ impl Leader {
             let ids = first.take(run.ids.count);
             let expiry = run.messages().next().and_then(|message| expires_at(run, &message));
             if expiry.is_none_or(|at| at > expired_by_ms) {
-                self.head_expiry = Some((first.first(), expiry));
+                self.seen_head = Some(SeenHead {
+                    id: first.first(),
+                    queued_at_ms: run.queued_at_ms,
+                    expires_at_ms: expiry,
+                });
                 return Head::At(ids);
             }
             let expired = self.count_at(ids, context, |run, message| {

@@ -1,5 +1,6 @@
 //! A queue as its leader runs it: order, consumers, expiry and limits. Pure.
 
+mod census;
 mod consumers;
 mod dispatch;
 mod publish;
@@ -9,19 +10,24 @@ mod settle;
 use std::{collections::VecDeque, sync::Arc};
 
 use leveret_proto::{
-    ConsumerId, Epoch, IdRange, IdSet, MessageId, NodeId,
+    ConsumerId, Epoch, IdRange, IdSet, NodeId,
     queue::{
-        Close, Counts, Fill, Objection, Reply, Request, Seal, Subscribe, ToClient, Weight, change,
-        frame::Body, from_client, from_mirror, reply::Answer, request, to_client,
+        Close, Fill, FromMirror, Objection, Reply, Request, Seal, Subscribe, ToClient, change, frame::Body,
+        from_client, reply::Answer, request, to_client,
     },
 };
 use leveret_storage::Loaded;
 use tracing::{error, info, warn};
 
 pub use self::consumers::DELIVERY_WINDOW_BYTES;
-use self::{consumers::Consumers, dispatch::Asking, sessions::Sessions};
+use self::{
+    consumers::Consumers,
+    dispatch::{Asking, SeenHead},
+    sessions::Sessions,
+};
 use crate::{
     context::{Context, Read},
+    figures::Traffic,
     metadata::state::{Queue, State},
     replication::{Contents, Replicator},
 };
@@ -62,10 +68,10 @@ pub struct Leader {
     burial_due_ms: Option<u64>,
     reading: bool,
     asking: Option<Asking>,
-    /// The message last seen at the head, and when it expires.
-    head_expiry: Option<(MessageId, Option<u64>)>,
+    seen_head: Option<SeenHead>,
     cold_at_ms: Option<u64>,
     used_ms: u64,
+    traffic: Traffic,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -141,9 +147,10 @@ impl Leader {
             burial_due_ms: None,
             reading: false,
             asking: None,
-            head_expiry: None,
+            seen_head: None,
             cold_at_ms: None,
             used_ms: context.now.ms,
+            traffic: Traffic::default(),
             copies,
             queue,
         }
@@ -177,7 +184,7 @@ impl Leader {
         self.questions.retain(|(_, caller, _)| caller.node != node);
     }
 
-    pub fn handle_mirror(&mut self, from: (NodeId, u64), message: from_mirror::Kind, context: &mut Context) {
+    pub fn handle_mirror(&mut self, from: (NodeId, u64), message: FromMirror, context: &mut Context) {
         for run in self.copies.handle(&self.queue, from, message, context) {
             if matches!(self.phase, Phase::Serving) {
                 self.store_again(run, context);
@@ -351,7 +358,7 @@ impl Leader {
         let handing_over = self.phase == Phase::Sealed && !context.stopping;
         let serving = self.phase == Phase::Serving;
         let head_expiry =
-            self.head_expiry.filter(|_| serving && self.asking.is_none()).and_then(|(_, at)| at);
+            self.seen_head.filter(|_| serving && self.asking.is_none()).and_then(|head| head.expires_at_ms);
         let deadlines = [
             self.copies.propose(&self.queue, handing_over, context),
             self.delete_when_due(context),
@@ -388,25 +395,6 @@ impl Leader {
             *propose_at_ms = now + DELETE_AGAIN_MS;
         }
         Some(*propose_at_ms)
-    }
-
-    fn ready_count(&self) -> u64 {
-        self.ready.len() + self.staged.iter().map(|staged| staged.ids.count).sum::<u64>()
-    }
-
-    fn ready_weight(&self) -> Weight {
-        let mut weight = self.copies.contents.ledger.summary.weight;
-        weight -= self.consumers.held_weight();
-        weight
-    }
-
-    fn counts(&self) -> Counts {
-        Counts {
-            ready: self.ready.len(),
-            unacked: self.consumers.held_count(),
-            consumers: self.consumers.count(),
-            bytes: self.copies.contents.ledger.summary.weight.total(),
-        }
     }
 
     fn record(&mut self, kind: Option<change::Kind>, durable: bool, context: &mut Context) -> u64 {

@@ -34,6 +34,7 @@ impl Leader {
         let accepted = rejected.split_to(self.room_for(&rejected));
         let Run { ids, queued_at_ms, .. } = accepted;
         let weight = accepted.weight();
+        self.traffic.published += ids.count;
         self.copies.contents.ledger.summary.weight += weight;
         let index = self.store(accepted, Some(origin), context);
         if publish.first_epoch < self.exact_from {

@@ -29,6 +29,7 @@ impl Leader {
         }
         let (weight, rejected) =
             (weight.share(taken.len(), ids.len()), settle.disposition() == Disposition::Reject);
+        self.traffic.acked += if rejected { 0 } else { taken.len() };
         let durable = *durable && self.queue.outlives_restart();
         self.discard(taken, weight, rejected.then_some(DeathReason::Rejected), durable, context);
         self.reply_when_committed(caller, Answer::Done(0));
@@ -85,6 +86,7 @@ impl Leader {
         }
         let kind = match reason.filter(|_| self.queue.settings.dead_letter_exchange.is_some()) {
             Some(reason) => {
+                self.traffic.dead_lettered += ids.len();
                 self.unburied.extend(ids.ranges());
                 self.burial_due_ms.get_or_insert(context.now.ms + BURIAL_PATIENCE_MS);
                 change::Kind::Doom(Doom { ids, reason: reason.into() })

@@ -5,12 +5,12 @@ use std::collections::VecDeque;
 
 use leveret_proto::{
     IdRange, IdSet, MessageId, NodeId, Position,
-    queue::{Change, Fill, Open, Run, ToMirror, change, frame::Body, from_mirror, to_mirror},
+    queue::{Change, Fill, FromMirror, Open, Run, ToMirror, change, frame::Body, from_mirror, to_mirror},
 };
 use tracing::warn;
 
 use super::{Contents, sync::Fetcher};
-use crate::{context::Context, metadata::state::Queue, placement::Step};
+use crate::{context::Context, figures::MirrorReport, metadata::state::Queue, placement::Step};
 
 /// A dead node is reported sooner than this. What remains is a cut between two live ones.
 const LINK_PATIENCE_MS: u64 = 1000;
@@ -45,6 +45,7 @@ struct Follower {
     stream: Option<u64>,
     /// `None` until it has answered on this stream.
     holds: Option<u64>,
+    lacking: Option<u64>,
     whole: bool,
     ahead: bool,
     /// When it last made progress or had nothing to do.
@@ -55,7 +56,17 @@ struct Follower {
 impl Follower {
     fn new(node: NodeId, since: u64, progress_ms: u64) -> Self {
         let fetcher = Fetcher::default();
-        Self { node, since, stream: None, holds: None, whole: false, ahead: false, progress_ms, fetcher }
+        Self {
+            node,
+            since,
+            stream: None,
+            holds: None,
+            lacking: None,
+            whole: false,
+            ahead: false,
+            progress_ms,
+            fetcher,
+        }
     }
 
     fn send(&self, queue: &Queue, kind: to_mirror::Kind, context: &mut Context) {
@@ -119,6 +130,15 @@ impl Replicator {
         missing.first_range().filter(|_| self.followers.iter().any(may_supply)).map(IdRange::first)
     }
 
+    pub fn reports(&self) -> Vec<MirrorReport> {
+        let report = |follower: &Follower| {
+            let unacknowledged = self.uncommitted().filter(|(index, _)| follower.holds < Some(*index));
+            let lag = unacknowledged.map(|(_, ids)| ids.count).sum();
+            MirrorReport { node: follower.node, lag, lacking: follower.lacking }
+        };
+        self.followers.iter().map(report).collect()
+    }
+
     pub fn is_mirrored(&self) -> bool {
         !self.followers.is_empty()
     }
@@ -178,13 +198,14 @@ impl Replicator {
         &mut self,
         queue: &Queue,
         (node, stream): (NodeId, u64),
-        message: from_mirror::Kind,
+        FromMirror { kind, lacking }: FromMirror,
         context: &mut Context,
     ) -> Vec<Run> {
         let follower =
             self.followers.iter_mut().find(|known| (known.node, known.stream) == (node, Some(stream)));
-        let Some(follower) = follower else { return Vec::new() };
-        match message {
+        let (Some(follower), Some(kind)) = (follower, kind) else { return Vec::new() };
+        follower.lacking = lacking.or(follower.lacking);
+        match kind {
             from_mirror::Kind::Holds(index) => {
                 (follower.holds, follower.progress_ms) = (Some(index), context.now.ms)
             }

@@ -34,8 +34,9 @@ struct Stream {
     fetcher: Fetcher,
 }
 
-fn send(queue: &Queue, stream: u64, kind: from_mirror::Kind, context: &mut Context) {
-    context.send(queue.placement.leader, queue, stream, Body::FromMirror(FromMirror { kind: Some(kind) }));
+fn send(queue: &Queue, stream: u64, kind: from_mirror::Kind, contents: &Contents, context: &mut Context) {
+    let message = FromMirror { kind: Some(kind), lacking: Some(contents.missing.len()) };
+    context.send(queue.placement.leader, queue, stream, Body::FromMirror(message));
 }
 
 impl Mirror {
@@ -58,7 +59,7 @@ impl Mirror {
             }
             (to_mirror::Kind::Fetch(ids), Some(_)) => {
                 if let Some(fill) = self.contents.serve(&ids, (queue.placement.leader, id), context) {
-                    send(queue, id, from_mirror::Kind::Fill(fill), context);
+                    send(queue, id, from_mirror::Kind::Fill(fill), &self.contents, context);
                 }
             }
             (to_mirror::Kind::Fill(fill), Some(stream)) => {
@@ -74,7 +75,7 @@ impl Mirror {
                 }
             }
             _ if self.declined == Some(id) => {}
-            _ => send(queue, id, from_mirror::Kind::Lost(Empty {}), context),
+            _ => send(queue, id, from_mirror::Kind::Lost(Empty {}), &self.contents, context),
         }
     }
 
@@ -84,13 +85,13 @@ impl Mirror {
         let may_lead = queue.placement.mirror(context.node).is_some_and(|mirror| mirror.synced);
         if may_lead && open.recovered.is_some_and(|leader| leader < self.contents.ledger.summary.last_durable)
         {
-            return send(queue, id, from_mirror::Kind::Ahead(Empty {}), context);
+            return send(queue, id, from_mirror::Kind::Ahead(Empty {}), &self.contents, context);
         }
         if open.merge && self.contents.ledger.summary.position.epoch < queue.placement.epoch {
             let offer =
                 self.contents.held().without(&self.contents.ledger.transient).without(&open.ledger.live);
             if !offer.is_empty() {
-                return send(queue, id, from_mirror::Kind::Offer(offer), context);
+                return send(queue, id, from_mirror::Kind::Offer(offer), &self.contents, context);
             }
         }
         self.declined = None;
@@ -112,7 +113,13 @@ impl Mirror {
     pub fn loaded(&mut self, queue: &Queue, read: &Read, loaded: Loaded, context: &mut Context) {
         let Some((_, id)) = read.asker else { return };
         self.contents.mark_damaged(read, &loaded);
-        send(queue, id, from_mirror::Kind::Fill(Fill { runs: loaded.runs, absent: loaded.absent }), context);
+        send(
+            queue,
+            id,
+            from_mirror::Kind::Fill(Fill { runs: loaded.runs, absent: loaded.absent }),
+            &self.contents,
+            context,
+        );
     }
 
     pub fn advance(&mut self, queue: &Queue, context: &mut Context) {
@@ -130,7 +137,7 @@ impl Mirror {
             && stream.acknowledged < Some(holds)
         {
             stream.acknowledged = Some(holds);
-            send(queue, stream.id, from_mirror::Kind::Holds(holds), context);
+            send(queue, stream.id, from_mirror::Kind::Holds(holds), &self.contents, context);
         }
         if stream.fetcher.waiting || !context.is_synced(queue.id, stream.fetched_before) {
             return;
@@ -141,7 +148,7 @@ impl Mirror {
         } else if stream.fetcher.is_done_with(missing) {
             let safe = stream.acknowledged.is_some() && context.is_synced(queue.id, stream.fetched);
             if safe && !std::mem::replace(&mut stream.reported_whole, true) {
-                send(queue, stream.id, from_mirror::Kind::Whole(Empty {}), context);
+                send(queue, stream.id, from_mirror::Kind::Whole(Empty {}), &self.contents, context);
             }
             return;
         } else if Self::fetches_backlog(queue, context) && context.begin_fetch(queue.id) {
@@ -150,7 +157,7 @@ impl Mirror {
             return;
         };
         if let Some(ids) = stream.fetcher.ask(wanted) {
-            send(queue, stream.id, from_mirror::Kind::Fetch(ids), context);
+            send(queue, stream.id, from_mirror::Kind::Fetch(ids), &self.contents, context);
         }
     }
 

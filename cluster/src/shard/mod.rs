@@ -16,6 +16,7 @@ use tracing::error;
 use self::slot::Slot;
 use crate::{
     context::{Context, Effects, Event, Failure, Link, Now, Port, Read, Ticket, Token},
+    figures::QueueReport,
     metadata::state::State,
     queue_client,
     replication::Contents,
@@ -76,6 +77,10 @@ impl Shard {
 
     pub fn next_deadline(&self) -> Option<u64> {
         self.timers.first().map(|(at, _)| *at)
+    }
+
+    pub fn reports(&self) -> Vec<QueueReport> {
+        self.slots.values().filter_map(Slot::report).collect()
     }
 
     pub fn begin_turn(&mut self, now: Now) {

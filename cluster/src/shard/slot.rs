@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use leveret_proto::{
     NodeId,
-    queue::{Frame, FromClient, FromMirror, Run, ToClient, ToMirror, frame::Body},
+    queue::{Frame, FromClient, Run, ToClient, ToMirror, frame::Body},
 };
 use leveret_storage::Loaded;
 
 use super::Command;
 use crate::{
     context::{Context, Failure, Port, Read},
+    figures::QueueReport,
     metadata::state::{Queue, State},
     queue::Leader,
     queue_client::QueueClient,
@@ -53,6 +54,10 @@ impl Slot {
 
     pub fn has_client(&self) -> bool {
         self.client.is_some()
+    }
+
+    pub fn report(&self) -> Option<QueueReport> {
+        if let Role::Leader(leader) = &self.role { Some(leader.report()) } else { None }
     }
 
     /// Takes the role that the placement gives this node.
@@ -111,8 +116,8 @@ impl Slot {
             (Some(Body::ToMirror(ToMirror { kind: Some(kind) })), Role::Mirror(mirror), _) => {
                 mirror.handle(&self.queue, stream, kind, context);
             }
-            (Some(Body::FromMirror(FromMirror { kind: Some(kind) })), Role::Leader(leader), _) => {
-                leader.handle_mirror((from, stream), kind, context);
+            (Some(Body::FromMirror(message)), Role::Leader(leader), _) => {
+                leader.handle_mirror((from, stream), message, context);
             }
             (Some(Body::FromClient(FromClient { kind: Some(kind) })), Role::Leader(leader), _) => {
                 leader.handle_client((from, stream), kind, context);

@@ -7,6 +7,7 @@ mod dial;
 mod hello;
 mod link;
 mod peer;
+mod query;
 mod server;
 mod session;
 mod socket;
@@ -28,6 +29,7 @@ pub(crate) use dial::Backoff;
 pub(crate) use hello::Identity;
 pub use link::{LinkHandler, LinkSender};
 pub(crate) use peer::{Card, Peer};
+pub use query::QueryHandler;
 
 use crate::tasks::{Tasks, lock};
 
@@ -62,6 +64,7 @@ pub(crate) struct Transport {
     /// The members that may have a data link, each in one boot.
     linkable: watch::Sender<BTreeMap<NodeId, u64>>,
     links: Arc<dyn LinkHandler>,
+    queries: Mutex<Option<QueryHandler>>,
     applied: AtomicU64,
     complaints: hello::Complaints,
     tasks: Arc<Tasks>,
@@ -83,6 +86,7 @@ impl Transport {
             peers: Mutex::default(),
             linkable: watch::Sender::default(),
             links,
+            queries: Mutex::default(),
             applied: AtomicU64::new(0),
             complaints: hello::Complaints::default(),
             tasks,

@@ -1,17 +1,19 @@
 //! What this node knows of one other node, across connections.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use leveret_proto::NodeId;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, mpsc, watch};
+use tonic::transport::Channel;
 
 use super::link::Link;
 use super::session::Session;
 use super::{Failure, Transport};
+use crate::tasks::lock;
 
 /// How long a call waits for a session that is being dialled.
 const SESSION_PATIENCE: Duration = Duration::from_millis(250);
@@ -52,6 +54,9 @@ pub(crate) struct Peer {
     pub(super) redial: Notify,
     pub(super) accepted_links: mpsc::UnboundedSender<Link>,
     pub(super) replies: AtomicU64,
+    /// When its last call came, or else when this node first knew of it.
+    called_at: Mutex<Instant>,
+    pub(super) query_channel: Mutex<Option<Channel>>,
     applied: watch::Sender<u64>,
 }
 
@@ -65,6 +70,8 @@ impl Peer {
             redial: Notify::new(),
             accepted_links,
             replies: AtomicU64::new(0),
+            called_at: Mutex::new(Instant::now()),
+            query_channel: Mutex::default(),
             applied: watch::Sender::default(),
         };
         (Arc::new(peer), links)
@@ -98,6 +105,15 @@ impl Peer {
     /// Rises whenever the peer answers.
     pub fn replies(&self) -> u64 {
         self.replies.load(Ordering::Relaxed)
+    }
+
+    /// No call of the peer's has been acted on within this time.
+    pub fn silence(&self) -> Duration {
+        lock(&self.called_at).elapsed()
+    }
+
+    pub(super) fn note_call(&self) {
+        *lock(&self.called_at) = Instant::now();
     }
 
     pub fn is_connected(&self) -> bool {

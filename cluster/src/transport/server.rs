@@ -41,8 +41,12 @@ impl Transport {
             .http2_keepalive_interval(Some(KEEP_ALIVE))
             .add_service(ControlServer::new(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(QueuesServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES))
-            .serve_with_incoming(UnboundedReceiverStream::new(connections).map(io::Result::Ok));
-        self.tasks.spawn(async move {
+            .serve_with_incoming_shutdown(
+                UnboundedReceiverStream::new(connections).map(io::Result::Ok),
+                self.tasks.stopped(),
+            );
+        // Not aborted with the other tasks: it has to end the connections that peers keep open.
+        tokio::spawn(async move {
             if let Err(error) = server.await {
                 tracing::error!("the cluster listener failed: {error}");
             }
@@ -132,6 +136,13 @@ impl Control for Service {
         Ok(self.respond(&hello, reply))
     }
 
+    async fn query(&self, request: Request<Frame>) -> Result<Response<Frame>, Status> {
+        let hello = self.admit_member(request.metadata())?;
+        let answer = self.transport.answer_query(request.into_inner().body).await;
+        let answer = answer.map_err(|failure| Status::unavailable(failure.to_string()))?;
+        Ok(self.respond(&hello, self.transport.frame(0, answer)))
+    }
+
     async fn session(
         &self,
         request: Request<Streaming<Frame>>,
@@ -144,6 +155,7 @@ impl Control for Service {
         let replies = request
             .into_inner()
             .try_filter(move |frame| {
+                peer.note_call();
                 peer.note_applied(frame.applied);
                 std::future::ready(frame.call != 0)
             })

@@ -60,6 +60,19 @@ fn change_outlasts_the_lease_of_a_node_that_is_cut_off() {
 }
 
 #[test]
+fn change_after_a_node_is_declared_down_outlasts_its_lease() {
+    for role in [0, 2] {
+        let cluster = Cluster::running(3);
+        let [proposer, frozen] = [1, role].map(|role| &cluster[cluster.roles()[role]]);
+        let (_thaw, start) = (frozen.freeze(), std::time::Instant::now());
+        eventually("the node is down", || !proposer.metadata.state().is_up(frozen.id));
+        proposer.add_vhost("new");
+        assert!(!frozen.metadata.has_lease());
+        println!("the change was done {:?} after the freeze", start.elapsed());
+    }
+}
+
+#[test]
 fn retries_across_broken_connections_and_elections_apply_once() {
     let mut cluster = Cluster::proxied();
     let [leader, follower, _] = cluster.roles();
