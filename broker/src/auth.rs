@@ -32,11 +32,13 @@ pub fn hash_password(password: &[u8]) -> String {
 }
 
 fn salted(algorithm: HashAlgorithm, salt: &[u8], password: &[u8]) -> String {
-    let algorithm = match algorithm {
-        HashAlgorithm::Sha256 => &digest::SHA256,
-        HashAlgorithm::Sha512 => &digest::SHA512,
+    let input = [salt, password].concat();
+    let digest = match algorithm {
+        HashAlgorithm::Sha256 => digest::digest(&digest::SHA256, &input).as_ref().to_vec(),
+        HashAlgorithm::Sha512 => digest::digest(&digest::SHA512, &input).as_ref().to_vec(),
+        HashAlgorithm::Md5 => md5::compute(&input).to_vec(),
     };
-    BASE64_STANDARD.encode([salt, digest::digest(algorithm, &[salt, password].concat()).as_ref()].concat())
+    BASE64_STANDARD.encode([salt, &digest].concat())
 }
 
 fn has_password(user: &User, password: &[u8]) -> bool {

@@ -57,7 +57,7 @@ impl Body {
             Tags::Joined(tags) => tags,
         };
         let tags = tags.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(Name::from).collect();
-        Ok(User { password_hash, algorithm, tags, permissions: Default::default() })
+        Ok(User { password_hash, algorithm, tags, ..User::default() })
     }
 }
 
@@ -65,6 +65,7 @@ fn describe(name: &str, user: &User) -> Value {
     let algorithm = match user.algorithm {
         HashAlgorithm::Sha256 => SHA256,
         HashAlgorithm::Sha512 => SHA512,
+        HashAlgorithm::Md5 => "rabbit_password_hashing_md5",
     };
     json!({
         "name": name,

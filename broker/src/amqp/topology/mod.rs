@@ -156,6 +156,7 @@ impl Visitor {
                 refusal!(PreconditionFailed, "{} in use", self.exchange(&name))
             }
             Error::Refused(refusal @ Refusal::NoQueue) => refusal!(NotFound, "{refusal}"),
+            Error::Refused(refusal @ Refusal::QueueLimit { .. }) => refusal!(PreconditionFailed, "{refusal}"),
             error => refusal!(ConnectionForced, "{error}"),
         })
     }

@@ -74,6 +74,7 @@ pub async fn declare(
         check_not_reserved(visitor.queue(&name))?;
     }
     visitor.check(Right::Configure, visitor.queue(&name))?;
+    let spec = if generated { spec } else { visitor.vhost()?.with_default_type(spec) };
     loop {
         let mut is_new = false;
         if visitor.find_queue(&name)?.is_none() {

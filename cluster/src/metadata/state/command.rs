@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use leveret_proto::{NodeId, QueueId};
 use serde::{Deserialize, Serialize};
 
-use super::{Binding, ExchangeSpec, Name, Permissions, Policy, QueueSpec, User};
+use super::{
+    Binding, ExchangeSpec, Limit, Name, Permissions, Policy, QueueSpec, TopicPermissions, User, VhostDetails,
+};
 use crate::placement::Step;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,7 +43,45 @@ pub enum Command {
     DeleteVhost {
         name: Name,
     },
-    /// An existing user keeps their permissions.
+    DescribeVhost {
+        name: Name,
+        details: VhostDetails,
+    },
+    SetTracing {
+        vhost: Name,
+        tracing: bool,
+    },
+    SetVhostLimit {
+        vhost: Name,
+        limit: Limit,
+        value: Option<i64>,
+    },
+    SetUserLimit {
+        user: Name,
+        limit: Limit,
+        value: Option<i64>,
+    },
+    SetTopicPermissions {
+        vhost: Name,
+        user: Name,
+        exchange: Name,
+        permissions: Option<TopicPermissions>,
+    },
+    SetOperatorPolicy {
+        vhost: Name,
+        name: Name,
+        policy: Option<Policy>,
+    },
+    SetGlobalParameter {
+        name: Name,
+        /// As JSON text.
+        value: Option<Name>,
+    },
+    /// All of them, or none if one is refused.
+    Batch {
+        commands: Vec<Command>,
+    },
+    /// Sets the password and the tags. An existing user keeps their permissions and limits.
     PutUser {
         name: Name,
         user: User,
@@ -113,6 +153,8 @@ pub enum Refusal {
     ExchangeInUse(Name),
     #[error("the queue does not exist")]
     NoQueue,
+    #[error("cannot declare queue '{queue}': queue limit in vhost '{vhost}' ({limit}) is reached")]
+    QueueLimit { vhost: Name, queue: Name, limit: u64 },
 }
 
 /// What a series of commands touched.

@@ -3,6 +3,7 @@
 
 mod access;
 mod command;
+mod limits;
 mod members;
 mod pattern;
 mod policy;
@@ -14,17 +15,18 @@ mod topology;
 
 use std::sync::Arc;
 
-pub use access::{HashAlgorithm, Permissions, User};
+pub use access::{HashAlgorithm, Permissions, TopicPattern, TopicPermissions, User};
 pub use command::{Changes, Command, Refusal};
 use imbl::OrdMap;
 use leveret_proto::{NodeId, QueueId};
+pub use limits::{Limit, Limits};
 pub use members::Member;
 pub use pattern::Pattern;
-pub use policy::{ApplyTo, Policy};
+pub use policy::{ApplyTo, Policy, PolicyKind};
 pub use queues::{Owner, Queue, QueueSpec};
 use serde::{Deserialize, Serialize};
 pub use settings::{Overflow, QueueSettings};
-pub use topology::{Binding, Destination, Exchange, ExchangeKind, ExchangeSpec, Route, Vhost};
+pub use topology::{Binding, Destination, Exchange, ExchangeKind, ExchangeSpec, Route, Vhost, VhostDetails};
 
 pub type Name = Arc<str>;
 
@@ -36,6 +38,9 @@ pub struct State {
     pub queues: OrdMap<QueueId, Arc<Queue>>,
     /// An id up to this one that is not in `queues` has been deleted.
     pub last_queue: QueueId,
+    /// Each as JSON text.
+    #[serde(default)]
+    pub global_parameters: OrdMap<Name, Name>,
     founded: bool,
     shares: OrdMap<NodeId, queues::Share>,
 }
@@ -63,7 +68,28 @@ impl State {
                 self.set_permissions(vhost, user, permissions.as_ref())?;
             }
             Command::SetPolicy { vhost, name, policy } => {
-                self.set_policy(vhost, name, policy.as_ref(), changes)?
+                self.set_policy(PolicyKind::User, vhost, name, policy.as_ref(), changes)?
+            }
+            Command::SetOperatorPolicy { vhost, name, policy } => {
+                self.set_policy(PolicyKind::Operator, vhost, name, policy.as_ref(), changes)?
+            }
+            Command::DescribeVhost { name, details } => self.vhost_mut(name)?.details = details.clone(),
+            Command::SetTracing { vhost, tracing } => self.vhost_mut(vhost)?.tracing = *tracing,
+            Command::SetVhostLimit { vhost, limit, value } => {
+                self.vhost_mut(vhost)?.limits.set(*limit, *value)
+            }
+            Command::SetUserLimit { user, limit, value } => self.user_mut(user)?.limits.set(*limit, *value),
+            Command::SetTopicPermissions { vhost, user, exchange, permissions } => {
+                self.set_topic_permissions(vhost, user, exchange, permissions.as_ref())?
+            }
+            Command::SetGlobalParameter { name, value } => drop(match value {
+                Some(value) => self.global_parameters.insert(name.clone(), value.clone()),
+                None => self.global_parameters.remove(name),
+            }),
+            Command::Batch { commands } => {
+                let (mut draft, mut touched) = (self.clone(), changes.clone());
+                commands.iter().try_for_each(|command| draft.apply(command, &mut touched))?;
+                (*self, *changes) = (draft, touched);
             }
             Command::DeclareExchange { vhost, name, spec } => {
                 self.vhost_mut(vhost)?.declare_exchange(name, spec)
@@ -72,6 +98,7 @@ impl State {
                 self.vhost_mut(vhost)?.delete_exchange(name, *if_unused)?;
             }
             Command::DeclareQueue { vhost, name, spec, declared_on } => {
+                self.check_queue_limit(vhost, name)?;
                 self.declare_queue(vhost, name, spec, *declared_on, changes)?;
             }
             Command::DeleteQueues { queues } => {
@@ -89,30 +116,43 @@ impl State {
     fn found(&mut self, name: &Name, password_hash: &str, vhost: &Name) {
         if !std::mem::replace(&mut self.founded, true) {
             self.add_vhost(vhost);
+            self.vhosts[vhost].details.description = "Default virtual host".into();
             let user = User {
                 password_hash: password_hash.to_owned(),
                 algorithm: HashAlgorithm::Sha256,
                 tags: vec!["administrator".into()],
                 permissions: OrdMap::unit(vhost.clone(), Permissions::all()),
+                ..User::default()
             };
             self.users.insert(name.clone(), user.into());
         }
     }
 
     fn add_vhost(&mut self, name: &Name) {
-        self.vhosts.entry(name.clone()).or_insert_with(Vhost::new);
+        self.vhosts.entry(name.clone()).or_insert_with(Vhost::standard);
     }
 
     fn delete_vhost(&mut self, name: &Name, changes: &mut Changes) -> Result<(), Refusal> {
         let vhost = self.vhosts.remove(name).ok_or(Refusal::NoVhost(name.clone()))?;
         vhost.queues.values().for_each(|queue| self.delete_queue(*queue, changes));
         for (user_name, user) in self.users.clone() {
-            if user.permissions.contains_key(name) {
-                let permissions = user.permissions.without(name);
-                self.users.insert(user_name, User { permissions, ..(*user).clone() }.into());
+            if user.permissions.contains_key(name) || user.topic_permissions.contains_key(name) {
+                let user = self.user_mut(&user_name)?;
+                user.permissions.remove(name);
+                user.topic_permissions.remove(name);
             }
         }
         Ok(())
+    }
+
+    fn check_queue_limit(&self, vhost: &Name, queue: &Name) -> Result<(), Refusal> {
+        let Some(home) = self.vhosts.get(vhost) else { return Ok(()) };
+        match home.limits.get(Limit::Queues) {
+            Some(limit) if home.queues.len() as u64 >= limit && !home.queues.contains_key(queue) => {
+                Err(Refusal::QueueLimit { vhost: vhost.clone(), queue: queue.clone(), limit })
+            }
+            _ => Ok(()),
+        }
     }
 
     fn vhost_mut(&mut self, name: &Name) -> Result<&mut Vhost, Refusal> {

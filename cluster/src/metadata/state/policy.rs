@@ -1,5 +1,6 @@
 //! Policies, and which one applies to what.
 
+use imbl::OrdMap;
 use leveret_proto::amqp::{Table, Value};
 use serde::{Deserialize, Serialize};
 
@@ -28,26 +29,68 @@ pub enum ApplyTo {
     Streams,
 }
 
+/// An operator policy bounds what the users' policies may ask for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PolicyKind {
+    User,
+    Operator,
+}
+
+impl Policy {
+    fn matches(&self, name: &str, kinds: &[ApplyTo]) -> bool {
+        (self.apply_to == ApplyTo::All || kinds.contains(&self.apply_to)) && self.pattern.matches(name)
+    }
+
+    pub fn matches_queue(&self, name: &str, spec: &QueueSpec) -> bool {
+        let kind =
+            if settings::is_quorum(&spec.arguments) { ApplyTo::QuorumQueues } else { ApplyTo::ClassicQueues };
+        self.matches(name, &[ApplyTo::Queues, kind])
+    }
+
+    pub fn matches_exchange(&self, name: &str) -> bool {
+        !name.is_empty() && self.matches(name, &[ApplyTo::Exchanges])
+    }
+}
+
 impl Vhost {
-    /// The one policy that applies to a thing of this name, which each of `kinds` describes.
-    fn policy_for(&self, name: &str, kinds: &[ApplyTo]) -> Option<(&Name, &Policy)> {
-        let applies = |policy: &Policy| policy.apply_to == ApplyTo::All || kinds.contains(&policy.apply_to);
-        let matching =
-            self.policies.iter().filter(|(_, policy)| applies(policy) && policy.pattern.matches(name));
+    pub fn policies_of(&self, kind: PolicyKind) -> &OrdMap<Name, Policy> {
+        match kind {
+            PolicyKind::User => &self.policies,
+            PolicyKind::Operator => &self.operator_policies,
+        }
+    }
+
+    /// Of those that match, the one with the highest priority, and then the first by name.
+    fn winner(&self, kind: PolicyKind, matches: impl Fn(&Policy) -> bool) -> Option<(&Name, &Policy)> {
+        let matching = self.policies_of(kind).iter().filter(|(_, policy)| matches(policy));
         matching.min_by_key(|(_, policy)| std::cmp::Reverse(policy.priority))
     }
 
+    pub fn queue_policy(&self, kind: PolicyKind, name: &str, spec: &QueueSpec) -> Option<(&Name, &Policy)> {
+        self.winner(kind, |policy| policy.matches_queue(name, spec))
+    }
+
+    pub fn exchange_policy(&self, name: &str) -> Option<(&Name, &Policy)> {
+        self.winner(PolicyKind::User, |policy| policy.matches_exchange(name))
+    }
+
+    /// The policy that applies to a queue, within the bounds of its operator policy.
+    pub fn effective_definition(&self, policy: Option<&Name>, name: &str, spec: &QueueSpec) -> Table {
+        let policy = policy.and_then(|policy| self.policies.get(policy));
+        let definition = policy.map(|policy| policy.definition.clone()).unwrap_or_default();
+        match self.queue_policy(PolicyKind::Operator, name, spec) {
+            Some((_, operator)) => settings::bounded(definition, &operator.definition),
+            None => definition,
+        }
+    }
+
     pub(super) fn settings_for(&self, name: &str, spec: &QueueSpec) -> (Option<Name>, QueueSettings) {
-        let kind =
-            if settings::is_quorum(&spec.arguments) { ApplyTo::QuorumQueues } else { ApplyTo::ClassicQueues };
-        let policy = self.policy_for(name, &[ApplyTo::Queues, kind]);
-        let settings =
-            QueueSettings::resolve(spec, policy.map_or(&Table::new(), |(_, policy)| &policy.definition));
-        (policy.map(|(name, _)| name.clone()), settings)
+        let policy = self.queue_policy(PolicyKind::User, name, spec).map(|(name, _)| name);
+        (policy.cloned(), QueueSettings::resolve(spec, &self.effective_definition(policy, name, spec)))
     }
 
     pub(super) fn alternate_for(&self, name: &str, spec: &ExchangeSpec) -> Option<Name> {
-        let policy = self.policy_for(name, &[ApplyTo::Exchanges]).filter(|_| !name.is_empty());
+        let policy = self.exchange_policy(name);
         let mut tables =
             [Some(&spec.arguments), policy.map(|(_, policy)| &policy.definition)].into_iter().flatten();
         tables
@@ -60,15 +103,20 @@ impl Vhost {
 impl State {
     pub(super) fn set_policy(
         &mut self,
+        kind: PolicyKind,
         vhost: &Name,
         name: &Name,
         policy: Option<&Policy>,
         changes: &mut Changes,
     ) -> Result<(), Refusal> {
         let vhost = self.vhost_mut(vhost)?;
+        let policies = match kind {
+            PolicyKind::User => &mut vhost.policies,
+            PolicyKind::Operator => &mut vhost.operator_policies,
+        };
         match policy {
-            Some(policy) => drop(vhost.policies.insert(name.clone(), policy.clone())),
-            None => drop(vhost.policies.remove(name).ok_or(Refusal::NoPolicy(name.clone()))?),
+            Some(policy) => drop(policies.insert(name.clone(), policy.clone())),
+            None => drop(policies.remove(name).ok_or(Refusal::NoPolicy(name.clone()))?),
         }
         for (name, exchange) in vhost.exchanges.clone() {
             vhost.exchanges[&name].alternate = vhost.alternate_for(&name, &exchange.spec);

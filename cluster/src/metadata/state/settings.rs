@@ -106,6 +106,22 @@ const KEYS: &[(&str, Scope, Shape)] = &[
     ("ha-promote-on-shutdown", Scope::Policy, PROMOTION),
 ];
 
+const OPERATOR_KEYS: [&str; 13] = [
+    "expires",
+    "message-ttl",
+    "max-length",
+    "max-length-bytes",
+    "max-in-memory-length",
+    "max-in-memory-bytes",
+    "delivery-limit",
+    "overflow",
+    "queue-version",
+    "target-group-size",
+    "ha-mode",
+    "ha-params",
+    "ha-sync-mode",
+];
+
 impl Shape {
     /// What is wrong with the value, in the words that RabbitMQ's clients are used to.
     fn fault(&self, value: &Value) -> Option<String> {
@@ -204,6 +220,41 @@ pub fn check_policy(definition: &Table) -> Result<Option<Copies>, String> {
         }
     }
     copies_of(definition)
+}
+
+/// Like `check_policy`, for the fewer keys that an operator policy may have.
+pub fn check_operator_policy(definition: &Table) -> Result<Option<Copies>, String> {
+    let mut keys = definition.iter().map(|(key, _)| String::from_utf8_lossy(key));
+    match keys.find(|key| !OPERATOR_KEYS.contains(&&**key)) {
+        Some(key) => Err(format!("'{key}' is not a recognised operator policy setting")),
+        None => check_policy(definition),
+    }
+}
+
+/// Of two limits the lower counts, and of two numbers of copies the higher. Otherwise the operator wins.
+pub(super) fn bounded(mut definition: Table, operator: &Table) -> Table {
+    let breadth = |table: &Table| match copies_of(table) {
+        Ok(Some(Copies::All)) => usize::MAX,
+        Ok(Some(Copies::Exactly(count))) => count,
+        Ok(Some(Copies::Nodes(names))) => names.len(),
+        _ => 0,
+    };
+    let keeps_copies = breadth(&definition) > breadth(operator);
+    if !keeps_copies {
+        definition.remove("ha-params");
+    }
+    for (key, value) in operator.iter() {
+        let keeps = match (key, definition.get(key).and_then(Value::as_i64).zip(value.as_i64())) {
+            (b"ha-mode" | b"ha-params", _) => keeps_copies,
+            (b"queue-version", _) | (_, None) => false,
+            (b"target-group-size", Some((own, bound))) => own > bound,
+            (_, Some((own, bound))) => own < bound,
+        };
+        if !keeps {
+            definition.set(key, value.clone());
+        }
+    }
+    definition
 }
 
 fn copies_of(definition: &Table) -> Result<Option<Copies>, String> {

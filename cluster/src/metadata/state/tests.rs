@@ -125,3 +125,47 @@ fn bad_policies_are_refused_with_their_cause() {
         assert!(refusal.contains(cause), "{refusal}");
     }
 }
+
+#[test]
+fn operator_policy_lowers_limits_and_raises_copies() {
+    let mut state = cluster();
+    let id = declare(&mut state, "q", QueueSpec::default(), 1);
+    let own = json!({"max-length": 5, "message-ttl": 50, "ha-mode": "exactly", "ha-params": 2});
+    set_policy(&mut state, "own", 0, own);
+    let definition = table(json!({"max-length": 9, "message-ttl": 9, "ha-mode": "all"}));
+    let policy =
+        Policy { pattern: Pattern::new("").unwrap(), apply_to: ApplyTo::All, priority: 0, definition };
+    apply(
+        &mut state,
+        Command::SetOperatorPolicy { vhost: "/".into(), name: "cap".into(), policy: Some(policy) },
+    );
+    let Queue { settings, placement, .. } = &*state.queues[&id];
+    assert_eq!(
+        (settings.max_length, settings.message_ttl_ms, placement.mirrors.len()),
+        (Some(5), Some(9), 2)
+    );
+}
+
+#[test]
+fn batch_that_passes_the_queue_limit_changes_nothing() {
+    let mut state = cluster();
+    apply(&mut state, Command::SetVhostLimit { vhost: "/".into(), limit: Limit::Queues, value: Some(1) });
+    let declare = |name: &str| Command::DeclareQueue {
+        vhost: "/".into(),
+        name: name.into(),
+        spec: QueueSpec::default(),
+        declared_on: NodeId(1),
+    };
+    let batch = Command::Batch { commands: vec![declare("q"), declare("r")] };
+    let refusal = state.apply(&batch, &mut Changes::default());
+    assert!(matches!(refusal, Err(Refusal::QueueLimit { limit: 1, .. })) && state.queues.is_empty());
+    apply(&mut state, Command::Batch { commands: vec![declare("q"), declare("q")] });
+    assert_eq!(state.queues.len(), 1);
+}
+
+#[test]
+fn names_in_a_topic_pattern_match_as_plain_text() {
+    let pattern = TopicPattern::try_from(r"^{vhost}\.{username}$".to_owned()).unwrap();
+    let pattern = pattern.expand(".*{vhost}", "shop").unwrap();
+    assert!(pattern.matches("shop..*{vhost}") && !pattern.matches("shop.other-shop"));
+}

@@ -4,15 +4,32 @@ use imbl::{OrdMap, OrdSet};
 use leveret_proto::{QueueId, amqp::Table};
 use serde::{Deserialize, Serialize};
 
-use super::{Name, Policy, Refusal};
+use super::{Limits, Name, Policy, QueueSpec, Refusal};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Vhost {
     pub exchanges: OrdMap<Name, Exchange>,
     pub queues: OrdMap<Name, QueueId>,
     pub policies: OrdMap<Name, Policy>,
+    #[serde(default)]
+    pub operator_policies: OrdMap<Name, Policy>,
+    #[serde(default)]
+    pub details: VhostDetails,
+    #[serde(default)]
+    pub limits: Limits,
+    /// Whether publishes and deliveries are copied to `amq.rabbitmq.trace`.
+    #[serde(default)]
+    pub tracing: bool,
     /// Every binding again, by destination, so that deleting a queue need not search the exchanges.
     inbound: OrdSet<(Destination, Option<Binding>)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VhostDetails {
+    pub description: Name,
+    pub tags: Vec<Name>,
+    /// `classic` or `quorum`.
+    pub default_queue_type: Option<Name>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -85,13 +102,8 @@ impl Exchange {
 }
 
 impl Vhost {
-    pub(super) fn new() -> Self {
-        let mut vhost = Self {
-            exchanges: OrdMap::new(),
-            queues: OrdMap::new(),
-            policies: OrdMap::new(),
-            inbound: OrdSet::new(),
-        };
+    pub(super) fn standard() -> Self {
+        let mut vhost = Self::default();
         for (name, kind, internal) in [
             ("", ExchangeKind::Direct, false),
             ("amq.direct", ExchangeKind::Direct, false),
@@ -106,6 +118,20 @@ impl Vhost {
             vhost.declare_exchange(&name.into(), &spec);
         }
         vhost
+    }
+
+    /// What a declare means here: a queue that names no type, and that can be a quorum queue, takes the
+    /// vhost's default.
+    pub fn with_default_type(&self, mut spec: QueueSpec) -> QueueSpec {
+        if self.details.default_queue_type.as_deref() == Some("quorum")
+            && spec.arguments.get("x-queue-type").is_none()
+            && spec.durable
+            && !spec.auto_delete
+            && spec.owner.is_none()
+        {
+            spec.arguments.set("x-queue-type", "quorum");
+        }
+        spec
     }
 
     pub fn has_binding(&self, binding: &Binding) -> bool {
