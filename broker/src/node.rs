@@ -1,35 +1,70 @@
-//! One running node: its part in the cluster, and the AMQP listener and dead-lettering on top of that.
+//! One running node: its part in the cluster, and the AMQP listeners and dead-lettering on top of that.
 
-use leveret_cluster::{Cluster, StartError, metadata};
-use tokio::{net::TcpListener, task::AbortHandle};
+use std::{
+    net::SocketAddr,
+    sync::{Arc, Mutex},
+};
 
-use crate::{amqp::Listener, dead_letter};
+use anyhow::Result;
+use leveret_cluster::{Cluster, metadata};
+use tokio::task::JoinSet;
+
+use crate::{alarms::Alarms, amqp::Listener, dead_letter, door::Door, host::Host, lock, registry::Registry};
 
 /// Cheap to clone.
 #[derive(Clone)]
 pub struct Node {
     pub cluster: Cluster,
+    pub registry: Arc<Registry>,
+    /// The process's: they outlast the node.
+    pub alarms: Arc<Alarms>,
+    /// All of the process's, by RabbitMQ's name for the protocol.
+    pub listeners: Arc<[(&'static str, SocketAddr)]>,
     amqp: Listener,
-    dead_lettering: AbortHandle,
+    tasks: Arc<Mutex<JoinSet<()>>>,
 }
 
 impl Node {
     /// Returns once the disk is read. Clients are let in when the node has joined its cluster.
-    pub async fn start(config: metadata::Config, amqp: TcpListener) -> Result<Self, StartError> {
+    pub async fn start(host: &Host, config: metadata::Config, doors: Vec<Door>) -> Result<Self> {
+        let mut listeners = vec![("clustering", config.listener.local_addr()?)];
+        for door in &doors {
+            listeners
+                .push((if door.tls.is_some() { "amqp/ssl" } else { "amqp" }, door.listener.local_addr()?));
+        }
+        listeners.extend(lock(&host.web_listeners).iter());
+        let described: Vec<_> =
+            listeners.iter().map(|(protocol, address)| format!("{protocol} on {address}")).collect();
+        tracing::info!("listening for {}", described.join(", "));
         let (cluster, dead_letters) = Cluster::start(config).await?;
-        let dead_lettering = tokio::spawn(dead_letter::run(cluster.clone(), dead_letters)).abort_handle();
-        Ok(Self { amqp: Listener::start(cluster.clone(), amqp), cluster, dead_lettering })
+        let registry = Arc::<Registry>::default();
+        let node = Self {
+            amqp: Listener::start(host, cluster.clone(), registry.clone(), doors),
+            cluster,
+            registry,
+            alarms: host.alarms.clone(),
+            listeners: listeners.into(),
+            tasks: Arc::default(),
+        };
+        node.spawn(dead_letter::run(node.cluster.clone(), dead_letters));
+        Ok(node)
+    }
+
+    /// The task ends with the node.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        lock(&self.tasks).spawn(task);
     }
 
     /// Whether the node has joined, is current and accepts AMQP clients.
-    pub async fn is_ready(&self) -> bool {
+    pub fn is_ready(&self) -> bool {
         self.cluster.metadata.has_lease() && self.amqp.is_open()
     }
 
     /// Closes the clients' connections, hands queues over and leaves the cluster.
-    pub async fn shutdown(&self) {
+    pub(crate) async fn shutdown(&self) {
         self.amqp.stop().await;
         self.cluster.shutdown().await;
-        self.dead_lettering.abort();
+        let mut tasks = std::mem::take(&mut *lock(&self.tasks));
+        tasks.shutdown().await;
     }
 }

@@ -1,18 +1,12 @@
-//! From the protocol header to `connection.open-ok`. Pure.
+//! What the two sides say and agree on before a connection is open. Pure.
 
-use std::net::IpAddr;
+use std::time::Duration;
 
 use leveret_cluster::metadata::state::{Name, State};
-use leveret_proto::amqp::{
-    Frame, FrameKind, Method, Table, Value,
-    frame::{FRAME_MIN_SIZE, write_method},
-};
+use leveret_proto::amqp::{Method, Table, Value, frame::FRAME_MIN_SIZE};
 
-use super::{
-    CHANNEL_MAX, FRAME_MAX, HEARTBEAT_SECONDS,
-    errors::{Result, refusal, text},
-};
-use crate::auth::{self, LoginError};
+use super::errors::{Result, refusal, text};
+use crate::door::LoginFrom;
 
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
@@ -26,128 +20,119 @@ const CAPABILITIES: [&str; 9] = [
     "direct_reply_to",
 ];
 
+/// What the operator allows clients.
+pub struct Rules {
+    pub mechanisms: Vec<&'static str>,
+    pub login_from: LoginFrom,
+    pub handshake_timeout: Duration,
+    pub frame_max: u32,
+    pub channel_max: u16,
+    pub heartbeat_seconds: u16,
+    pub max_message_bytes: u64,
+    pub consumer_timeout_ms: u64,
+    pub consumers_per_channel: u64,
+    pub connections_per_node: u64,
+    pub channels_per_node: u64,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            mechanisms: vec!["PLAIN", "AMQPLAIN"],
+            login_from: LoginFrom::default(),
+            handshake_timeout: Duration::from_secs(10),
+            frame_max: 131_072,
+            channel_max: 2047,
+            heartbeat_seconds: 60,
+            max_message_bytes: 128 << 20,
+            consumer_timeout_ms: 30 * 60 * 1000,
+            consumers_per_channel: u64::MAX,
+            connections_per_node: u64::MAX,
+            channels_per_node: u64::MAX,
+        }
+    }
+}
+
 /// What the two sides have agreed on.
 #[derive(Default)]
 pub struct Terms {
     pub user: Name,
     pub vhost: Name,
+    pub mechanism: &'static str,
     pub frame_max: u32,
     pub channel_max: u16,
     pub heartbeat_seconds: u16,
     pub understands_cancel: bool,
-}
-
-pub struct Handshake {
-    pub terms: Terms,
+    pub understands_blocked: bool,
     /// Otherwise the client expects a failed login to end the connection without a word.
     pub understands_failed_login: bool,
-    /// The method that has to come next.
-    expected: &'static str,
-    from: IpAddr,
 }
 
-impl Handshake {
-    pub fn start(from: IpAddr, cluster_name: &str, out: &mut Vec<u8>) -> Self {
-        // Clients choose their behaviour by `product` and `version`, so these give the level of compatibility.
-        let server_properties = Table::new()
-            .with("capabilities", Table::from_iter(CAPABILITIES.map(|name| (name, true))))
-            .with("cluster_name", cluster_name)
-            .with("platform", "Rust")
-            .with("product", "RabbitMQ")
-            .with("version", "3.13.7")
-            .with("information", "This is Leveret, which is compatible with RabbitMQ")
-            .with("leveret_version", env!("CARGO_PKG_VERSION"));
-        let (mechanisms, locales) = (b"PLAIN AMQPLAIN", b"en_US");
-        write_method(
-            out,
-            0,
-            &Method::ConnectionStart {
-                version_major: 0,
-                version_minor: 9,
-                server_properties,
-                mechanisms,
-                locales,
-            },
-        );
-        Self {
-            terms: Terms { frame_max: FRAME_MIN_SIZE, ..Terms::default() },
-            understands_failed_login: false,
-            expected: "connection.start-ok",
-            from,
-        }
-    }
+pub fn start<'a>(cluster_name: &str, mechanisms: &'a str) -> Method<'a> {
+    // Clients choose their behaviour by `product` and `version`, so these give the level of compatibility.
+    let server_properties = Table::new()
+        .with("capabilities", Table::from_iter(CAPABILITIES.map(|name| (name, true))))
+        .with("cluster_name", cluster_name)
+        .with("platform", "Rust")
+        .with("product", "RabbitMQ")
+        .with("version", "3.13.7")
+        .with("information", "This is Leveret, which is compatible with RabbitMQ")
+        .with("leveret_version", env!("CARGO_PKG_VERSION"));
+    let (mechanisms, locales) = (mechanisms.as_bytes(), b"en_US");
+    Method::ConnectionStart { version_major: 0, version_minor: 9, server_properties, mechanisms, locales }
+}
 
-    /// Returns whether the connection is open.
-    pub fn handle(&mut self, method: Method<'_>, state: &State, out: &mut Vec<u8>) -> Result<bool> {
-        let expected = self.expected;
-        match method {
-            _ if method.name() != expected => {
-                return Err(refusal!(CommandInvalid, "expected {expected}, got {}", method.name()));
-            }
-            Method::ConnectionStartOk { client_properties, mechanism, response, .. } => {
-                let capabilities = client_properties.get("capabilities").and_then(Value::as_table);
-                let has = |name| capabilities.and_then(|table| table.get(name)?.as_bool()) == Some(true);
-                self.terms.understands_cancel = has("consumer_cancel_notify");
-                self.understands_failed_login = has("authentication_failure_close");
-                self.log_in(mechanism, response, state)?;
-                let tune = Method::ConnectionTune {
-                    channel_max: CHANNEL_MAX,
-                    frame_max: FRAME_MAX,
-                    heartbeat: HEARTBEAT_SECONDS,
-                };
-                write_method(out, 0, &tune);
-                self.expected = "connection.tune-ok";
-            }
-            Method::ConnectionTuneOk { channel_max, frame_max, heartbeat } => {
-                check_tuning("channel_max", channel_max.into(), 1, CHANNEL_MAX.into())?;
-                check_tuning("frame_max", frame_max, FRAME_MIN_SIZE, FRAME_MAX)?;
-                let terms = &mut self.terms;
-                terms.channel_max = if channel_max == 0 { CHANNEL_MAX } else { channel_max };
-                (terms.frame_max, terms.heartbeat_seconds) = (frame_max, heartbeat);
-                self.expected = "connection.open";
-            }
-            Method::ConnectionOpen { virtual_host } => {
-                let (vhost, user) = (text(virtual_host)?, &self.terms.user);
-                if !state.vhosts.contains_key(vhost) {
-                    return Err(refusal!(NotAllowed, "vhost {vhost} not found"));
-                }
-                if state.users.get(user).is_none_or(|user| !user.permissions.contains_key(vhost)) {
-                    return Err(refusal!(NotAllowed, "access to vhost '{vhost}' refused for user '{user}'"));
-                }
-                self.terms.vhost = vhost.into();
-                write_method(out, 0, &Method::ConnectionOpenOk);
-                return Ok(true);
-            }
-            _ => {}
-        }
-        Ok(false)
-    }
+/// The user and the password in the response of `PLAIN` or `AMQPLAIN`.
+pub fn credentials(mechanism: &str, response: &[u8]) -> Result<(Name, Vec<u8>)> {
+    let table = Table::decode(response).unwrap_or_default();
+    let field = |name| table.get(name).and_then(Value::as_bytes);
+    let found = match (mechanism, &response.split(|byte| *byte == 0).collect::<Vec<_>>()[..]) {
+        ("PLAIN", [_, user, password]) => Some((*user, *password)),
+        ("AMQPLAIN", _) => field("LOGIN").zip(field("PASSWORD")),
+        _ => None,
+    };
+    let (user, password) =
+        found.ok_or_else(|| refusal!(SyntaxError, "the {mechanism} response is malformed"))?;
+    Ok((String::from_utf8_lossy(user).into(), password.to_vec()))
+}
 
-    fn log_in(&mut self, mechanism: &[u8], response: &[u8], state: &State) -> Result {
+impl Terms {
+    pub fn start(&mut self, client_properties: &Table, mechanism: &[u8], offered: &[&'static str]) -> Result {
+        let capabilities = client_properties.get("capabilities").and_then(Value::as_table);
+        let has = |name| capabilities.and_then(|table| table.get(name)?.as_bool()) == Some(true);
+        self.understands_cancel = has("consumer_cancel_notify");
+        self.understands_blocked = has("connection.blocked");
+        self.understands_failed_login = has("authentication_failure_close");
         let mechanism = text(mechanism)?;
-        let table = Table::decode(response).unwrap_or_default();
-        let credentials = match mechanism {
-            "PLAIN" => match response.split(|byte| *byte == 0).collect::<Vec<_>>()[..] {
-                [_, user, password] => Some((user, password)),
-                _ => None,
-            },
-            "AMQPLAIN" => table
-                .get("LOGIN")
-                .and_then(Value::as_bytes)
-                .zip(table.get("PASSWORD").and_then(Value::as_bytes)),
-            _ => return Err(refusal!(CommandInvalid, "unknown authentication mechanism '{mechanism}'")),
-        };
-        let (user, password) =
-            credentials.ok_or_else(|| refusal!(SyntaxError, "the {mechanism} response is malformed"))?;
-        self.terms.user = String::from_utf8_lossy(user).into();
-        auth::log_in(state, &self.terms.user, password, self.from).map(drop).map_err(|error: LoginError| {
-            tracing::warn!(user = ?self.terms.user, from = %self.from, cause = %error, "login refused");
-            refusal!(AccessRefused, "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile.")
-        })
+        let known = offered.iter().find(|known| **known == mechanism);
+        self.mechanism = known
+            .ok_or_else(|| refusal!(CommandInvalid, "unknown authentication mechanism '{mechanism}'"))?;
+        Ok(())
+    }
+
+    pub fn tune(&mut self, channel_max: u16, frame_max: u32, heartbeat: u16, rules: &Rules) -> Result {
+        check_tuning("channel_max", channel_max.into(), 1, rules.channel_max.into())?;
+        check_tuning("frame_max", frame_max, FRAME_MIN_SIZE, rules.frame_max)?;
+        self.channel_max =
+            [channel_max, rules.channel_max].into_iter().find(|max| *max > 0).unwrap_or(u16::MAX);
+        (self.frame_max, self.heartbeat_seconds) = (frame_max, heartbeat);
+        Ok(())
+    }
+
+    pub fn open(&mut self, vhost: &[u8], state: &State) -> Result {
+        let (vhost, user) = (text(vhost)?, &self.user);
+        if !state.vhosts.contains_key(vhost) {
+            return Err(refusal!(NotAllowed, "vhost {vhost} not found"));
+        }
+        if state.users.get(user).is_none_or(|user| !user.permissions.contains_key(vhost)) {
+            return Err(refusal!(NotAllowed, "access to vhost '{vhost}' refused for user '{user}'"));
+        }
+        self.vhost = vhost.into();
+        Ok(())
     }
 }
 
-/// 0 stands for no limit of the client's own.
+/// 0 stands for no limit, on either side.
 fn check_tuning(name: &str, value: u32, min: u32, max: u32) -> Result {
     match value {
         0 => Ok(()),
@@ -155,21 +140,10 @@ fn check_tuning(name: &str, value: u32, min: u32, max: u32) -> Result {
             NotAllowed,
             "negotiated {name} = {value} is lower than the minimum allowed value ({min})"
         )),
-        _ if value > max => Err(refusal!(
+        _ if max > 0 && value > max => Err(refusal!(
             NotAllowed,
             "negotiated {name} = {value} is higher than the maximum allowed value ({max})"
         )),
         _ => Ok(()),
-    }
-}
-
-/// The method in a frame that came before the connection was open. `None` for a heartbeat.
-pub fn method_of<'a>(frame: &Frame<'a>) -> Result<Option<Method<'a>>> {
-    match (frame.kind, frame.channel) {
-        (FrameKind::Heartbeat, 0) => Ok(None),
-        (FrameKind::Method, 0) => Ok(Some(Method::decode(frame.payload)?)),
-        (_, channel) => {
-            Err(refusal!(UnexpectedFrame, "frame on channel {channel} before the connection is open"))
-        }
     }
 }

@@ -1,23 +1,34 @@
-//! Accepts connections, and tells all of them when the node can no longer serve them.
+//! Serves the AMQP doors, and tells all connections when something has changed for them.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use leveret_cluster::Cluster;
 use tokio::{
-    net::TcpListener,
     sync::watch,
-    time::{Instant, sleep, timeout},
+    task::JoinSet,
+    time::{Instant, timeout},
 };
 use tracing::{info, warn};
 
-use super::socket;
+use super::{budget::Budget, opening};
+use crate::{
+    alarms::{Alarms, Raised},
+    auth::Gatekeeper,
+    config::Settings,
+    door::{Door, Lobby},
+    host::Host,
+    lock,
+    registry::Registry,
+};
 
 /// Clients' work is held for this long, which outlasts an election, before they are sent elsewhere.
 const LEASE_PATIENCE: Duration = Duration::from_secs(5);
 const LEASE_CHECK: Duration = Duration::from_millis(500);
-const STOP_PATIENCE: Duration = Duration::from_secs(3);
 
-/// Sent again, unchanged, when a user or a vhost has gone.
+/// Sent again, unchanged, when a user or a vhost has changed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Service {
     Open,
@@ -25,58 +36,81 @@ pub enum Service {
     Stopping,
 }
 
+/// What all of a node's connections use.
+pub struct Shared {
+    pub cluster: Cluster,
+    pub node_name: Arc<str>,
+    pub settings: Arc<Settings>,
+    pub gatekeeper: Arc<Gatekeeper>,
+    pub registry: Arc<Registry>,
+    pub budget: Arc<Budget>,
+    pub alarm: watch::Receiver<Raised>,
+    pub service: watch::Sender<Service>,
+}
+
 #[derive(Clone)]
-pub struct Listener(watch::Sender<Service>);
+pub struct Listener {
+    service: watch::Sender<Service>,
+    tasks: Arc<Mutex<JoinSet<()>>>,
+}
 
 impl Listener {
-    pub fn start(cluster: Cluster, listener: TcpListener) -> Self {
-        let this = Self(watch::Sender::new(Service::Open));
-        let (service, mut stopping) = (this.0.clone(), this.0.subscribe());
-        tokio::spawn(async move {
+    pub fn start(host: &Host, cluster: Cluster, registry: Arc<Registry>, doors: Vec<Door>) -> Self {
+        let (service, alarms): (_, &Alarms) = (watch::Sender::new(Service::Open), &host.alarms);
+        let shared = Arc::new(Shared {
+            cluster,
+            node_name: host.name.as_str().into(),
+            settings: host.settings.clone(),
+            gatekeeper: host.gatekeeper.clone(),
+            registry,
+            budget: Budget::new(alarms.resources().mem_limit),
+            alarm: alarms.anywhere(),
+            service: service.clone(),
+        });
+        let stopping = || {
+            let mut service = service.subscribe();
+            async move { drop(service.wait_for(|service| *service == Service::Stopping).await) }
+        };
+        let (mut tasks, lobby) = (JoinSet::new(), Lobby::new(false));
+        for door in doors {
+            let shared = shared.clone();
+            let serve = |stream, origin, place| opening::serve(shared, stream, origin, place);
+            tasks.spawn(door.serve(lobby.clone(), stopping(), serve));
+        }
+        let stopping = stopping();
+        tasks.spawn(async move {
             tokio::select! {
-                () = accept(&cluster, &listener, &service) => {}
-                () = supervise(&cluster, &service) => {}
-                _ = stopping.wait_for(|service| *service == Service::Stopping) => {}
+                () = supervise(&shared) => {}
+                () = stopping => {}
             }
         });
-        this
+        Self { service, tasks: Arc::new(tasks.into()) }
     }
 
     pub fn is_open(&self) -> bool {
-        *self.0.borrow() == Service::Open
+        *self.service.borrow() == Service::Open
     }
 
+    /// Returns when the listeners are closed and no connection is left.
     pub async fn stop(&self) {
-        self.0.send_replace(Service::Stopping);
-        drop(timeout(STOP_PATIENCE, self.0.closed()).await);
+        self.service.send_replace(Service::Stopping);
+        let tasks = std::mem::take(&mut *lock(&self.tasks));
+        tasks.join_all().await;
     }
 }
 
-async fn accept(cluster: &Cluster, listener: &TcpListener, service: &watch::Sender<Service>) {
-    loop {
-        match listener.accept().await {
-            Ok((stream, peer)) => {
-                drop(tokio::spawn(socket::serve(cluster.clone(), stream, peer, service.subscribe())))
-            }
-            Err(error) => {
-                warn!(%error, "cannot accept an AMQP connection");
-                sleep(Duration::from_millis(100)).await;
-            }
-        }
-    }
-}
-
-async fn supervise(cluster: &Cluster, service: &watch::Sender<Service>) {
+async fn supervise(shared: &Shared) {
     let announce = |next| {
-        service.send_if_modified(|now| {
+        shared.service.send_if_modified(|now| {
             *now != Service::Stopping && {
                 *now = next;
                 true
             }
         });
     };
-    let metadata = &cluster.metadata;
+    let metadata = &shared.cluster.metadata;
     metadata.wait_for_lease().await;
+    info!("ready to serve clients");
     let (mut changed, mut known, mut leased) = (metadata.changed(), metadata.state(), Instant::now());
     loop {
         drop(timeout(LEASE_CHECK, changed.changed()).await);
@@ -99,6 +133,7 @@ async fn supervise(cluster: &Cluster, service: &watch::Sender<Service>) {
         if !state.users.ptr_eq(&known.users) || state.vhosts.keys().ne(known.vhosts.keys()) {
             announce(Service::Open);
         }
+        shared.registry.forget_deleted_vhosts(&state);
         known = state;
     }
 }

@@ -1,6 +1,7 @@
 //! The AMQP 0-9-1 server. A socket task moves bytes, a connection sorts frames and events out to its
 //! channels, and the channels speak to queues in batches.
 
+mod budget;
 mod channel;
 mod confirms;
 mod connection;
@@ -8,19 +9,17 @@ mod direct_reply;
 mod errors;
 mod handshake;
 mod listener;
+mod opening;
 mod session;
 mod socket;
 mod topology;
 mod unacked;
 
+pub use handshake::Rules;
 pub use listener::Listener;
 
-const FRAME_MAX: u32 = 131_072;
-const CHANNEL_MAX: u16 = 2047;
-const HEARTBEAT_SECONDS: u16 = 60;
-const MAX_MESSAGE_BYTES: u64 = 128 << 20;
-const MAX_TRANSACTION_BYTES: usize = 512 << 20;
-const CONSUMER_TIMEOUT_MS: u64 = 30 * 60 * 1000;
+/// For one transaction, and again for the messages that one connection has begun and not finished.
+const MAX_PENDING_BYTES: usize = 512 << 20;
 
 /// Runs work that copies this many bytes. If that takes long, the thread's other tasks move elsewhere.
 fn copying<T>(bytes: usize, work: impl FnOnce() -> T) -> T {

@@ -6,11 +6,15 @@ use futures::{future::BoxFuture, stream::FuturesUnordered};
 use leveret_cluster::{
     Client, Cluster,
     context::Token,
-    metadata::state::{Name, Owner, Queue, State, Vhost},
+    metadata::state::{Name, Owner, Queue, State, User, Vhost},
 };
 use leveret_proto::{
     ConsumerId, QueueId,
-    amqp::{Method, frame::write_method},
+    amqp::{
+        Method,
+        frame::{write_content, write_method},
+    },
+    message::Message,
     queue::request,
 };
 use rustc_hash::FxHashMap;
@@ -19,9 +23,10 @@ use smallvec::SmallVec;
 use super::{
     errors::{Resource, Result, refusal},
     handshake::Terms,
+    listener::Shared,
     topology::Outcome,
 };
-use crate::{auth::Right, batcher::Batcher, routing::Targets};
+use crate::{alarms::Raised, auth::Right, batcher::Batcher, registry::Registration, routing::Targets};
 
 /// What a publish to one queue costs beyond its bytes, while it is unconfirmed.
 const PUBLISH_OVERHEAD_BYTES: usize = 512;
@@ -83,7 +88,12 @@ pub struct Visitor {
 }
 
 pub struct Session {
+    pub shared: Arc<Shared>,
     pub visitor: Visitor,
+    pub registration: Registration,
+    pub alarm: Raised,
+    /// As of the last `refresh`.
+    user: Option<Arc<User>>,
     pub terms: Terms,
     pub client: Client,
     pub output: Output,
@@ -97,6 +107,8 @@ pub struct Session {
     /// Every exclusive queue that this connection may have made.
     pub exclusive_queues: Vec<Name>,
     pub unconfirmed_bytes: usize,
+    /// What has come of messages that are not whole yet.
+    pub unfinished_bytes: usize,
     last_token: u64,
 }
 
@@ -106,6 +118,19 @@ impl Visitor {
             .vhosts
             .get(&self.vhost)
             .ok_or_else(|| refusal!(ConnectionForced, "vhost '{}' is deleted", self.vhost))
+    }
+
+    /// Whether the connection may stay open at all.
+    pub fn check_admission(&self) -> Result {
+        let Self { user, vhost, .. } = self;
+        self.vhost()?;
+        match self.state.users.get(user) {
+            None => Err(refusal!(ConnectionForced, "user '{user}' is deleted")),
+            Some(known) if known.permissions.contains_key(vhost) => Ok(()),
+            Some(_) => {
+                Err(refusal!(ConnectionForced, "access to vhost '{vhost}' is revoked for user '{user}'"))
+            }
+        }
     }
 
     pub fn queue<'a>(&'a self, name: &'a str) -> Resource<'a> {
@@ -161,12 +186,17 @@ impl Visitor {
 }
 
 impl Session {
-    pub fn new(cluster: Cluster, terms: Terms) -> Self {
+    pub fn new(shared: Arc<Shared>, terms: Terms, registration: Registration) -> Self {
+        let cluster = shared.cluster.clone();
         let client = cluster.client();
         let owner = Owner { node: cluster.node, boot: cluster.boot, connection: client.port().0 };
         let (state, user, vhost) = (cluster.metadata.state(), terms.user.clone(), terms.vhost.clone());
         Self {
             visitor: Visitor { cluster, state, user, vhost, owner },
+            shared,
+            registration,
+            alarm: Raised::default(),
+            user: None,
             terms,
             client,
             output: Output::default(),
@@ -177,25 +207,41 @@ impl Session {
             holders: FxHashMap::default(),
             exclusive_queues: Vec::new(),
             unconfirmed_bytes: 0,
+            unfinished_bytes: 0,
             last_token: 0,
         }
     }
 
-    pub fn refresh(&mut self) {
+    /// Returns whether the user's rights may have changed.
+    pub fn refresh(&mut self) -> bool {
         let state = self.visitor.cluster.metadata.state();
-        if !Arc::ptr_eq(&state, &self.visitor.state) {
-            self.visitor.state = state;
-            self.routes.clear();
+        if Arc::ptr_eq(&state, &self.visitor.state) && self.user.is_some() {
+            return false;
         }
+        let user = state.users.get(&self.visitor.user).cloned();
+        self.visitor.state = state;
+        self.routes.clear();
+        let known = std::mem::replace(&mut self.user, user);
+        known.as_ref().map(Arc::as_ptr) != self.user.as_ref().map(Arc::as_ptr) || known.is_none()
     }
 
     /// A client that sets no frame size may send a whole message in one.
     pub fn frame_limit(&self) -> u32 {
-        if self.terms.frame_max == 0 { super::MAX_MESSAGE_BYTES as u32 } else { self.terms.frame_max }
+        if self.terms.frame_max == 0 {
+            self.shared.settings.rules.max_message_bytes.max(1 << 20) as u32
+        } else {
+            self.terms.frame_max
+        }
     }
 
     pub fn send(&mut self, channel: u16, method: &Method<'_>) {
         write_method(self.output.buffer(), channel, method);
+    }
+
+    /// A method and the message that it carries.
+    pub fn send_with(&mut self, channel: u16, method: &Method<'_>, message: &Message<'_>) {
+        self.send(channel, method);
+        write_content(self.output.buffer(), channel, message.properties, message.body, self.terms.frame_max);
     }
 
     pub fn ask(&mut self, channel: ChannelId, queue: QueueId, kind: request::Kind, errand: Errand) {

@@ -9,9 +9,12 @@ use leveret_proto::{
 
 const SETTLED: u32 = u32::MAX;
 
-/// Keyed by the tag after each batch.
 #[derive(Default)]
-pub struct Unacked(BTreeMap<u64, Batch>);
+pub struct Unacked {
+    /// Keyed by the tag after each batch.
+    batches: BTreeMap<u64, Batch>,
+    count: u64,
+}
 
 struct Batch {
     holder: ConsumerId,
@@ -43,14 +46,15 @@ impl Batch {
 }
 
 impl Unacked {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub fn count(&self) -> u64 {
+        self.count
     }
 
     pub fn add(&mut self, first_tag: u64, holder: ConsumerId, run: &Run, since: Instant) {
         let sizes: Vec<_> = run.messages().map(|message| message.body.len() as u32).collect();
+        self.count += sizes.len() as u64;
         let end = first_tag + sizes.len() as u64;
-        self.0.insert(
+        self.batches.insert(
             end,
             Batch { holder, ids: run.ids, persistent: run.persistent, sizes, first_open: 0, since },
         );
@@ -58,12 +62,13 @@ impl Unacked {
 
     /// Undoes a take.
     pub fn restore(&mut self, Taken { tag, holder, id, weight }: Taken, since: Instant) {
+        self.count += 1;
         let size = weight.total() as u32;
         match self.find(tag) {
             Some((_, at, batch)) => (batch.sizes[at], batch.first_open) = (size, batch.first_open.min(at)),
             None => {
                 let persistent = weight.persistent > 0;
-                self.0.insert(
+                self.batches.insert(
                     tag + 1,
                     Batch { holder, ids: id, persistent, sizes: vec![size], first_open: 0, since },
                 );
@@ -72,7 +77,7 @@ impl Unacked {
     }
 
     fn find(&mut self, tag: u64) -> Option<(u64, usize, &mut Batch)> {
-        let (&end, batch) = self.0.range_mut(tag.checked_add(1)?..).next()?;
+        let (&end, batch) = self.batches.range_mut(tag.checked_add(1)?..).next()?;
         let at = tag.checked_sub(end - batch.sizes.len() as u64)?;
         Some((end, at as usize, batch))
     }
@@ -83,14 +88,14 @@ impl Unacked {
             if tag != 0 && self.find(tag).is_none_or(|(_, at, batch)| batch.sizes[at] == SETTLED) {
                 return false;
             }
-            while let Some(mut entry) = self.0.first_entry() {
+            while let Some(mut entry) = self.batches.first_entry() {
                 let first_tag = entry.key() - entry.get().sizes.len() as u64;
                 let batch = entry.get_mut();
                 while batch.first_open < batch.sizes.len() {
                     if tag != 0 && first_tag + batch.first_open as u64 > tag {
                         return true;
                     }
-                    batch.take(first_tag, batch.first_open).map(&mut each);
+                    self.count -= u64::from(batch.take(first_tag, batch.first_open).map(&mut each).is_some());
                 }
                 entry.remove();
             }
@@ -99,13 +104,14 @@ impl Unacked {
         let Some((end, at, batch)) = self.find(tag) else { return false };
         let taken = batch.take(tag - at as u64, at);
         if batch.first_open == batch.sizes.len() {
-            self.0.remove(&end);
+            self.batches.remove(&end);
         }
+        self.count -= u64::from(taken.is_some());
         taken.map(each).is_some()
     }
 
     /// The holder and the time of each batch, oldest first.
     pub fn ages(&self) -> impl Iterator<Item = (ConsumerId, Instant)> {
-        self.0.values().map(|batch| (batch.holder, batch.since))
+        self.batches.values().map(|batch| (batch.holder, batch.since))
     }
 }

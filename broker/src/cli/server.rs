@@ -1,31 +1,29 @@
 //! `leveret server`: one node, in the foreground.
 
-use std::io::{IsTerminal, Read};
-use std::net::{SocketAddr, TcpListener};
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
-use leveret_cluster::metadata::{self, DataFolder, state};
+use leveret_cluster::metadata::DataFolder;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 use tracing_subscriber::EnvFilter;
 
-use crate::config::{self, Entry, SETTINGS, Secret, Setting, Settings};
+use crate::config::{Entry, SETTINGS, Setting, Settings};
+use crate::door::{self, Lobby};
+use crate::host::Host;
 use crate::http::{self, Pass};
-use crate::{auth, node::Node};
 
-const DEFAULT_LOG: &str = "info,openraft=off,h2=off,sled=off";
+const QUIET_LIBRARIES: &str = "openraft=off,h2=off,sled=off";
 /// Linux's own default for the most descriptors that a process may be allowed.
 const MOST_DESCRIPTORS: u64 = 1 << 20;
-const PROBE_BYTES: u64 = 16 << 20;
-const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Options {
     config: Option<PathBuf>,
+    check: bool,
     flags: Vec<Entry>,
 }
 
@@ -38,6 +36,11 @@ impl Args for Options {
         let config = Arg::new("config").long("config").value_name("FILE").env("LEVERET_CONFIG");
         let config =
             config.help("Settings in the format of rabbitmq.conf. Variables beat them, and flags beat both");
+        let check = Arg::new("check").long("check").action(ArgAction::SetTrue);
+        let command = command
+            .arg(check.help(
+                "Check the settings and the files that they name, show the outcome, and start nothing",
+            ));
         command.arg(config.value_parser(clap::value_parser!(PathBuf))).args(settings_with_flags().map(
             |setting| {
                 let help = format!("{}\n[env: {}] [key: {}]", setting.help, setting.variable(), setting.key);
@@ -56,9 +59,13 @@ impl FromArgMatches for Options {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let flags = settings_with_flags().flat_map(|setting| {
             let values = matches.get_many::<String>(setting.name).into_iter().flatten().cloned();
-            values.map(move |value| Entry { setting, value, origin: format!("--{}", setting.name) })
+            values.map(move |value| Entry::new(setting, value, format!("--{}", setting.name)))
         });
-        Ok(Self { config: matches.get_one("config").cloned(), flags: flags.collect() })
+        Ok(Self {
+            config: matches.get_one("config").cloned(),
+            check: matches.get_flag("check"),
+            flags: flags.collect(),
+        })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -68,20 +75,76 @@ impl FromArgMatches for Options {
 
 pub fn run(options: Options) -> Result<()> {
     let settings = Settings::load(options.config.as_deref(), options.flags)?;
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(format!("{DEFAULT_LOG},{}", settings.log)))
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    start_log(&settings, options.check);
+    settings.warn();
+    let host = Host::new(settings)?;
+    if options.check {
+        println!("{}The settings are valid.", describe(&host));
+        return Ok(());
+    }
     abort_on_panic();
     raise_descriptor_limit();
+    // Whatever the node or a library writes may hold messages or password hashes.
+    rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let result = runtime.block_on(serve(settings));
+    let result = runtime.block_on(serve(host));
     // A thread that waits on a hung disk must not keep the process alive.
     runtime.shutdown_background();
     result
+}
+
+/// A check shows warnings whatever the log level.
+fn start_log(settings: &Settings, check: bool) {
+    let filter = format!("{},{QUIET_LIBRARIES},{}", settings.log_level.unwrap_or("info"), settings.log);
+    let log = tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::new(if check { "warn" } else { &filter }))
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    match settings.log_json {
+        _ if check => log.with_ansi(false).without_time().init(),
+        true => log.json().flatten_event(true).init(),
+        false => log.with_ansi(std::io::stderr().is_terminal()).init(),
+    }
+}
+
+/// Shows no secret.
+fn describe(host: &Host) -> String {
+    let (settings, resources) = (&host.settings, host.alarms.resources());
+    let listeners = |listeners: Vec<_>| {
+        Vec::from_iter(listeners.into_iter().map(|at| settings.address(at).to_string())).join(", ")
+    };
+    let rules = &settings.rules;
+    let lines = [
+        ("node", host.name.clone()),
+        ("cluster name", settings.cluster_name.clone().unwrap_or_default()),
+        ("data", host.data_dir.display().to_string()),
+        ("amqp", listeners(settings.amqp.values().collect())),
+        ("amqps", listeners(settings.amqp_tls.values().collect())),
+        ("http", listeners(vec![&settings.http])),
+        ("https", listeners(settings.https.iter().collect())),
+        ("prometheus", listeners(settings.prometheus.iter().collect())),
+        ("cluster", listeners(vec![&settings.cluster])),
+        ("peers", settings.peers.join(", ")),
+        ("default user", format!("{} in vhost {}", settings.default_user, settings.default_vhost)),
+        ("loopback only", Vec::from_iter(settings.loopback_users.clone()).join(", ")),
+        ("mechanisms", rules.mechanisms.join(", ")),
+        (
+            "tuning",
+            format!(
+                "heartbeat {}, frame_max {}, channel_max {}",
+                rules.heartbeat_seconds, rules.frame_max, rules.channel_max
+            ),
+        ),
+        ("largest message", format!("{} bytes", rules.max_message_bytes)),
+        ("memory alarm", format!("at {} bytes in use", resources.mem_limit)),
+        ("disk alarm", format!("below {} bytes free", resources.disk_free_limit)),
+    ];
+    lines
+        .iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(what, value)| format!("{what:<16} {value}\n"))
+        .collect()
 }
 
 /// A node that has lost one task would look alive to its peers, and its queues would never fail over.
@@ -101,101 +164,29 @@ fn raise_descriptor_limit() {
     }
 }
 
-async fn serve(settings: Settings) -> Result<()> {
+async fn serve(host: Arc<Host>) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let executable = std::env::current_exe()?;
-    let secret = settings.secret.as_ref().map(Secret::read).transpose()?;
-    let data_dir = settings.data_dir.map_or_else(config::default_data_dir, Ok)?;
-    let folder = DataFolder::open(&data_dir)?;
-    let amqp = tokio::net::TcpListener::from_std(listen("amqp", settings.amqp)?)?;
-    let http = tokio::net::TcpListener::from_std(listen("http", settings.http)?)?;
-    let listener = listen("cluster", settings.cluster)?;
-    let listeners =
-        [("amqp", amqp.local_addr()?), ("http", http.local_addr()?), ("clustering", listener.local_addr()?)];
-    let [amqp_address, http_address, cluster_address] = listeners.map(|(_, address)| address);
-    let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let name = settings.node_name.unwrap_or_else(host_name);
-    info!(
-        node = name, data = %data_dir.display(), amqp = %amqp_address, http = %http_address,
-        cluster = %cluster_address, "starting Leveret {}", env!("CARGO_PKG_VERSION")
-    );
+    let (settings, data_dir) = (&host.settings, &host.data_dir);
+    // Held until the pass is written, which must not replace that of a running node.
+    let folder = DataFolder::open(data_dir)?;
+    let http = host.open_web_door("http", &settings.http, "--http-listen")?;
+    let https = settings.https.map(|at| host.open_web_door("https", &at, "--https-listen")).transpose()?;
+    let pass = Pass::new(&host.name, http.listener.local_addr()?);
+    pass.save(data_dir).with_context(|| format!("cannot write to {}", data_dir.display()))?;
+    drop(folder);
 
-    let pass = Pass::new(&name, http_address);
-    pass.save(&data_dir).with_context(|| format!("cannot write to {}", data_dir.display()))?;
-    let config = metadata::Config {
-        node_name: name,
-        folder: folder.clone(),
-        listener,
-        advertise: settings.advertise.unwrap_or_else(|| cluster_address.to_string()),
-        peers: settings.peers,
-        secret,
-        found: state::Command::Found {
-            user: settings.default_user.into(),
-            password_hash: auth::hash_password(settings.default_password.as_bytes()),
-            vhost: settings.default_vhost.into(),
-        },
-        dial_overrides: settings.dial,
-    };
-    let node = Node::start(config, amqp).await?;
-    tokio::spawn(http::serve(http, http::Api { node: node.clone(), pass, listeners }));
-    let metadata = node.cluster.metadata.clone();
-    tokio::spawn(async move {
-        metadata.wait_for_lease().await;
-        info!("ready to serve clients");
-    });
-
-    let failure = tokio::select! {
-        _ = terminate.recv() => None,
-        _ = interrupt.recv() => None,
-        cause = node.cluster.failed() => Some(cause),
-    };
-    match &failure {
-        None => info!("stopping, as asked by a signal"),
-        Some(cause) => error!(cause, "stopping, since this node can no longer keep its data safe"),
+    info!(node = host.name, data = %data_dir.display(), "starting Leveret {}", env!("CARGO_PKG_VERSION"));
+    host.start_app(None).await?;
+    let (router, lobby) = (http::router(http::Api { host: host.clone(), pass }), Lobby::new(true));
+    for door in [http].into_iter().chain(https) {
+        tokio::spawn(door::http::serve(door, lobby.clone(), router.clone()));
     }
-    node.shutdown().await;
-    info!("stopped");
-    let Some(cause) = failure else { return Ok(()) };
+    let supervised = host.clone();
+    tokio::spawn(async move { supervised.supervise().await });
     tokio::select! {
-        _ = terminate.recv() => Err(anyhow!(cause)),
-        _ = interrupt.recv() => Err(anyhow!(cause)),
-        () = wait_for_disk(&data_dir) => {
-            info!("the disk takes writes again: recovering");
-            // The same process, with nothing left in it that the failed write could have misled.
-            let error = std::process::Command::new(executable).args(std::env::args_os().skip(1)).exec();
-            Err(anyhow!(error).context("cannot start again"))
-        }
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
     }
-}
-
-/// Until then the health check fails, and the node's mirrored queues are served by the other nodes.
-async fn wait_for_disk(data_dir: &Path) {
-    warn!("waiting until {} MiB can be written to the data folder", PROBE_BYTES >> 20);
-    loop {
-        tokio::time::sleep(PROBE_INTERVAL).await;
-        let folder = data_dir.to_owned();
-        let probe = move || {
-            let mut file = tempfile::tempfile_in(folder)?;
-            std::io::copy(&mut std::io::repeat(1).take(PROBE_BYTES), &mut file)?;
-            file.sync_data()
-        };
-        if let Ok(Ok(())) = tokio::task::spawn_blocking(probe).await {
-            return;
-        }
-    }
-}
-
-fn listen(kind: &str, address: SocketAddr) -> Result<TcpListener> {
-    let bind = || {
-        let socket = if address.is_ipv4() {
-            tokio::net::TcpSocket::new_v4()
-        } else {
-            tokio::net::TcpSocket::new_v6()
-        }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        // A dead node's clients all arrive at once.
-        socket.listen(4096)?.into_std()
-    };
-    bind().with_context(|| format!("cannot listen on {address} (--{kind}-listen)"))
+    info!("stopping, as asked by a signal");
+    host.stop_app().await.map_or(Ok(()), |cause| Err(anyhow!(cause)))
 }

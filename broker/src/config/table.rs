@@ -1,10 +1,12 @@
-//! Every setting, and how its value is read.
+//! The settings that have a flag and a variable, and how their values are read.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::collections::BTreeMap;
 
-use super::{Secret, Settings};
+use super::{Listen, Secret, Settings, values::*};
+use crate::alarms::Watermark;
 
 pub(super) const SECRET: &str = "cluster-secret";
+pub(super) const PASSWORD: &str = "default-pass";
 pub(super) const SECRET_FILE: &str = "cluster-secret-file";
 
 pub struct Setting {
@@ -48,24 +50,63 @@ pub static SETTINGS: &[Setting] = &[
         key: "listeners.tcp.default",
         value_name: "[HOST:]PORT",
         help: "Where clients connect [default: 127.0.0.1:5672]",
-        apply: |settings, value| listen(&mut settings.amqp, value),
+        apply: |settings, value| only_listener(&mut settings.amqp, value),
+    },
+    Setting {
+        name: "amqps-listen",
+        key: "listeners.ssl.default",
+        value_name: "[HOST:]PORT",
+        help: "Where clients connect with TLS, usually 5671",
+        apply: |settings, value| only_listener(&mut settings.amqp_tls, value),
+    },
+    Setting {
+        name: "tls-cert",
+        key: "ssl_options.certfile",
+        value_name: "FILE",
+        help: "That listener's certificate and its chain, in PEM",
+        apply: |settings, value| filled(value).map(|path| settings.tls.certificate = Some(path.into())),
+    },
+    Setting {
+        name: "tls-key",
+        key: "ssl_options.keyfile",
+        value_name: "FILE",
+        help: "Its private key, in PEM",
+        apply: |settings, value| filled(value).map(|path| settings.tls.key = Some(path.into())),
+    },
+    Setting {
+        name: "proxy-protocol",
+        key: "proxy_protocol",
+        value_name: "true|false",
+        help: "Demand a load balancer's PROXY header on every AMQP connection [default: false]",
+        apply: |settings, value| boolean(value).map(|on| settings.proxy_protocol = on),
     },
     Setting {
         name: "http-ip",
         key: "management.tcp.ip",
         value_name: "IP",
         help: "The HTTP listener's address, without its port",
-        apply: |settings, value| {
-            let ip = value.parse().map_err(|_| format!("'{value}' is not an IP address"));
-            ip.map(|ip| settings.http.set_ip(ip))
-        },
+        apply: |settings, value| ip(value).map(|ip| settings.http.ip = Some(ip)),
     },
     Setting {
         name: "http-listen",
         key: "management.tcp.port",
         value_name: "[HOST:]PORT",
         help: "Where the management API listens [default: 127.0.0.1:15672]",
-        apply: |settings, value| listen(&mut settings.http, value),
+        apply: |settings, value| settings.listen_for_http(value),
+    },
+    Setting {
+        name: "https-listen",
+        key: "management.ssl.port",
+        value_name: "[HOST:]PORT",
+        help: "Where it also listens with TLS, usually 15671. The certificate is management.ssl.certfile, or else --tls-cert",
+        apply: |settings, value| listen(settings.https.get_or_insert_default(), value),
+    },
+    Setting {
+        name: "prometheus-listen",
+        key: "prometheus.tcp.port",
+        value_name: "[HOST:]PORT",
+        help: "A port of their own for the metrics, usually 15692",
+        apply: |settings, value| listen(settings.prometheus.get_or_insert_default(), value),
     },
     Setting {
         name: "cluster-listen",
@@ -126,7 +167,7 @@ pub static SETTINGS: &[Setting] = &[
         apply: |settings, value| name(value).map(|name| settings.default_user = name),
     },
     Setting {
-        name: "default-pass",
+        name: PASSWORD,
         key: "default_pass",
         value_name: "PASSWORD",
         help: "That administrator's password [default: guest]",
@@ -140,6 +181,40 @@ pub static SETTINGS: &[Setting] = &[
         apply: |settings, value| name(value).map(|name| settings.default_vhost = name),
     },
     Setting {
+        name: "load-definitions",
+        key: "load_definitions",
+        value_name: "FILE",
+        help: "Definitions to import at start",
+        apply: |settings, value| filled(value).map(|path| settings.load_definitions = Some(path.into())),
+    },
+    Setting {
+        name: "memory-limit",
+        key: "vm_memory_high_watermark.absolute",
+        value_name: "SIZE",
+        help: "Block publishers while the node uses this much memory [default: 40% of the machine's or the cgroup's]",
+        apply: |settings, value| {
+            bytes(value).map(|size| settings.watermarks.memory = Watermark::Absolute(size))
+        },
+    },
+    Setting {
+        name: "disk-free-limit",
+        key: "disk_free_limit.absolute",
+        value_name: "SIZE",
+        help: "Block publishers while less disk space is free [default: 50MB]",
+        apply: |settings, value| {
+            bytes(value).map(|size| settings.watermarks.disk = Watermark::Absolute(size))
+        },
+    },
+    Setting {
+        name: "log-format",
+        key: "log.console.formatter",
+        value_name: "plaintext|json",
+        help: "The form of log lines [default: plaintext]",
+        apply: |settings, value| {
+            one_of(value, &["plaintext", "json"]).map(|form| settings.log_json = form == "json")
+        },
+    },
+    Setting {
         name: "log",
         key: "log.filter",
         value_name: "FILTER",
@@ -151,35 +226,8 @@ pub static SETTINGS: &[Setting] = &[
     },
 ];
 
-fn filled(value: &str) -> Result<String, String> {
-    if value.is_empty() { Err("the value is empty".into()) } else { Ok(value.to_owned()) }
-}
-
-fn name(value: &str) -> Result<String, String> {
-    if value.len() > 255 { Err("a name has 255 bytes at most".into()) } else { filled(value) }
-}
-
-fn items(value: &str) -> impl Iterator<Item = &str> {
-    value.split(',').map(str::trim).filter(|item| !item.is_empty())
-}
-
-/// A port alone leaves the host as it is, so that nothing opens to the network by accident.
-fn listen(address: &mut SocketAddr, value: &str) -> Result<(), String> {
-    match value.parse() {
-        Ok(port) => address.set_port(port),
-        Err(_) => {
-            let found = value.to_socket_addrs();
-            let found = found.map_err(|cause| format!("'{value}' is not a port or HOST:PORT: {cause}"))?;
-            *address = found.min_by_key(SocketAddr::is_ipv6).ok_or(format!("'{value}' has no address"))?;
-        }
-    }
-    Ok(())
-}
-
-/// Not looked up: a peer's name may exist only once the peer runs.
-fn remote(value: &str) -> Result<String, String> {
-    match value.rsplit_once(':') {
-        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(value.to_owned()),
-        _ => Err(format!("'{value}' is not HOST:PORT")),
-    }
+/// A flag or a variable stands in for all of the file's listeners of its kind.
+fn only_listener(listeners: &mut BTreeMap<String, Listen>, value: &str) -> Parsed {
+    listeners.retain(|label, _| label == "default");
+    listen(listeners.entry("default".into()).or_default(), value)
 }

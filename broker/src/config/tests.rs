@@ -20,7 +20,10 @@ fn comments_quotes_and_windows_text_are_read() {
 fn port_alone_keeps_the_host() {
     let text = "management.tcp.ip = ::1\nmanagement.tcp.port = 80\nlisteners.tcp.default = 81";
     let settings = load(&[text]).unwrap();
-    assert_eq!([settings.http, settings.amqp].map(|at| at.to_string()), ["[::1]:80", "127.0.0.1:81"]);
+    assert_eq!(
+        [settings.http, settings.amqp["default"]].map(|at| settings.address(&at).to_string()),
+        ["[::1]:80", "127.0.0.1:81"]
+    );
 }
 
 #[test]

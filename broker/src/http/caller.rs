@@ -11,7 +11,8 @@ use leveret_cluster::metadata::state::{Command, Name, State, User, Vhost};
 use tracing::warn;
 
 use super::{Api, Error};
-use crate::auth::{self, Right};
+use crate::auth::{self, Proof, Right};
+use crate::node::Node;
 
 /// Outlasts an election, so that one does not show as an error.
 const LEASE_PATIENCE: Duration = Duration::from_secs(2);
@@ -39,6 +40,7 @@ impl Role {
 /// Has logged in, with the `Management` role at least, on a node that is current.
 pub struct Caller {
     pub api: Arc<Api>,
+    pub node: Node,
     pub state: Arc<State>,
     /// `None` is the holder of the node's pass, who may do anything.
     pub user: Option<(Name, User)>,
@@ -51,30 +53,34 @@ impl FromRequestParts<Arc<Api>> for Caller {
         let header = parts.headers.get(header::AUTHORIZATION).and_then(|header| header.to_str().ok());
         let (scheme, proof) = header.and_then(|header| header.split_once(' ')).ok_or(Error::LoginFailed)?;
         let has_pass = scheme.eq_ignore_ascii_case("bearer") && api.pass.admits(proof);
-        let metadata = &api.node.cluster.metadata;
+        let node = api.host.node().ok_or_else(|| Error::Unavailable(super::health::NOT_CURRENT.into()))?;
+        let metadata = &node.cluster.metadata;
         if tokio::time::timeout(LEASE_PATIENCE, metadata.wait_for_lease()).await.is_err() {
-            return Err(not_current(api, has_pass));
+            return Err(not_current(&node, has_pass));
         }
-        let state = metadata.state();
         let user = match parts.extensions.get::<ConnectInfo<SocketAddr>>() {
             _ if has_pass => None,
-            Some(from) if scheme.eq_ignore_ascii_case("basic") => Some(log_in(&state, proof, from.0)?),
+            Some(from) if scheme.eq_ignore_ascii_case("basic") => {
+                Some(log_in(api, &node, proof, from.0).await?)
+            }
             _ => return Err(Error::LoginFailed),
         };
-        let caller = Self { api: api.clone(), state, user };
+        let caller = Self { api: api.clone(), state: metadata.state(), node, user };
         caller.require(Role::Management)?;
         Ok(caller)
     }
 }
 
-fn log_in(state: &State, proof: &str, from: SocketAddr) -> Result<(Name, User), Error> {
+async fn log_in(api: &Api, node: &Node, proof: &str, from: SocketAddr) -> Result<(Name, User), Error> {
     let decoded = BASE64_STANDARD.decode(proof.trim()).map_err(|_| Error::LoginFailed)?;
     let colon = decoded.iter().position(|byte| *byte == b':').ok_or(Error::LoginFailed)?;
     let name = str::from_utf8(&decoded[..colon]).map_err(|_| Error::LoginFailed)?;
-    let cause = match auth::log_in(state, name, &decoded[colon + 1..], from.ip()) {
-        Ok(user) => return Ok((name.into(), user.clone())),
-        Err(cause) => cause,
-    };
+    let password = Proof::Password(&decoded[colon + 1..]);
+    let cause =
+        match api.host.gatekeeper.log_in(&node.cluster.metadata, name, password, from.ip().into()).await {
+            Ok(user) => return Ok((name.into(), User::clone(&user))),
+            Err(cause) => cause,
+        };
     warn!(user = name, %from, %cause, "HTTP login refused");
     Err(match cause {
         auth::LoginError::NotLoopback => Error::NotAuthorised("User can only log in via localhost".into()),
@@ -83,8 +89,8 @@ fn log_in(state: &State, proof: &str, from: SocketAddr) -> Result<(Name, User), 
 }
 
 /// No password can be checked now, so only the holder of the pass learns the members' names.
-fn not_current(api: &Api, has_pass: bool) -> Error {
-    let members = api.node.cluster.metadata.status().members;
+fn not_current(node: &Node, has_pass: bool) -> Error {
+    let members = node.cluster.metadata.status().members;
     let lost: Vec<_> =
         members.into_iter().filter(|member| !member.connected).map(|member| member.name).collect();
     Error::Unavailable(match has_pass && !lost.is_empty() {
@@ -145,6 +151,6 @@ impl Caller {
     }
 
     pub async fn change(&self, command: Command) -> Result<(), Error> {
-        Ok(self.api.node.cluster.metadata.change(command).await?)
+        Ok(self.node.cluster.metadata.change(command).await?)
     }
 }

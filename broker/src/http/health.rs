@@ -11,7 +11,7 @@ pub const NOT_CURRENT: &str =
     "this node is starting, stopping or out of touch with a majority of its cluster";
 
 pub async fn ready(State(api): State<Arc<Api>>) -> (StatusCode, Json<Value>) {
-    match api.node.is_ready().await {
+    match api.host.node().is_some_and(|node| node.is_ready()) {
         true => (StatusCode::OK, Json(json!({"status": "ok"}))),
         false => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "failed", "reason": NOT_CURRENT}))),
     }

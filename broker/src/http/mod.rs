@@ -12,7 +12,6 @@ mod queues;
 mod users;
 mod vhosts;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
@@ -20,23 +19,20 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::net::TcpListener;
 
 pub use self::pass::Pass;
 use self::{caller::Caller, error::Error};
-use crate::node::Node;
+use crate::host::Host;
 
 pub struct Api {
-    pub node: Node,
+    pub host: Arc<Host>,
     pub pass: Pass,
-    /// By RabbitMQ's name for the protocol.
-    pub listeners: [(&'static str, SocketAddr); 3],
 }
 
 type View = Result<Json<Value>, Error>;
 type Outcome = Result<StatusCode, Error>;
 
-pub async fn serve(listener: TcpListener, api: Api) -> std::io::Result<()> {
+pub fn router(api: Api) -> Router {
     let router = Router::new()
         .route("/api/health/checks/ready-to-serve-clients", get(health::ready))
         .route("/api/overview", get(overview::show))
@@ -68,8 +64,7 @@ pub async fn serve(listener: TcpListener, api: Api) -> std::io::Result<()> {
         .with_state(Arc::new(api));
     // RabbitMQ takes a path with a slash at its end for the one without.
     let router = Router::new().fallback_service(router).layer(axum::middleware::map_request(trim_slash));
-    let router = router.layer(axum::middleware::map_response(error::as_json));
-    axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>()).await
+    router.layer(axum::middleware::map_response(error::as_json))
 }
 
 async fn trim_slash(mut request: axum::extract::Request) -> axum::extract::Request {

@@ -7,7 +7,7 @@ use super::{Caller, Error, View, caller::Role};
 
 fn describe_all(caller: &Caller) -> Result<Vec<Value>, Error> {
     caller.require(Role::Monitoring)?;
-    let status = caller.api.node.cluster.metadata.status();
+    let status = caller.node.cluster.metadata.status();
     let nodes = status.members.iter().map(|member| {
         let known = caller.state.members.get(&member.node);
         json!({

@@ -21,7 +21,7 @@ pub async fn show(caller: Caller) -> View {
         "rabbitmq_version": RABBITMQ_VERSION,
         "management_version": RABBITMQ_VERSION,
         "leveret_version": env!("CARGO_PKG_VERSION"),
-        "cluster_name": format!("leveret-{:x}", caller.api.node.cluster.metadata.status().cluster.unwrap_or(0)),
+        "cluster_name": format!("leveret-{:x}", caller.node.cluster.metadata.status().cluster.unwrap_or(0)),
         "node": node,
         "object_totals": {
             "queues": queues.len(),
@@ -35,10 +35,10 @@ pub async fn show(caller: Caller) -> View {
         },
     });
     if caller.require(Role::Monitoring).is_ok() {
-        let listeners = caller.api.listeners.map(|(protocol, address)| {
+        let listeners = caller.node.listeners.iter().map(|(protocol, address)| {
             json!({"node": node, "protocol": protocol, "ip_address": address.ip(), "port": address.port()})
         });
-        overview["listeners"] = json!(listeners);
+        overview["listeners"] = listeners.collect();
     }
     Ok(Json(overview))
 }

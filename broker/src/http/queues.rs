@@ -37,7 +37,7 @@ pub fn visible(caller: &Caller) -> Vec<&Queue> {
 
 pub async fn count(caller: &Caller, queues: &[&Queue]) -> HashMap<QueueId, Counts> {
     let led = queues.iter().filter(|queue| caller.state.is_up(queue.placement.leader));
-    caller.api.node.cluster.counts(&led.map(|queue| queue.id).collect::<Vec<_>>(), COUNT_PATIENCE).await
+    caller.node.cluster.counts(&led.map(|queue| queue.id).collect::<Vec<_>>(), COUNT_PATIENCE).await
 }
 
 /// A queue whose leader gave no counts shows none: zeros would pass for an empty queue.
@@ -76,7 +76,7 @@ fn describe(state: &State, queue: &Queue, counts: Option<&Counts>) -> Value {
 async fn describe_all(caller: &Caller, queues: Vec<&Queue>) -> Vec<Value> {
     let counts = count(caller, &queues).await;
     // A queue may have moved or gone while its leader was asked.
-    let state = caller.api.node.cluster.metadata.state();
+    let state = caller.node.cluster.metadata.state();
     let present = queues.iter().filter_map(|queue| state.queues.get(&queue.id));
     present.map(|queue| describe(&state, queue, counts.get(&queue.id))).collect()
 }
@@ -121,7 +121,7 @@ async fn close(caller: &Caller, queue: &Queue, conditions: Close) -> Result<(), 
     if !caller.state.is_up(queue.placement.leader) {
         return Err(down());
     }
-    let mut client = caller.api.node.cluster.client();
+    let mut client = caller.node.cluster.client();
     client.request(queue.id, request::Kind::Close(conditions), Some(Token(0)));
     client.flush();
     match client.events().await.pop() {

@@ -1,20 +1,15 @@
-//! Consumers, `basic.get`, and the writing of deliveries.
+//! Consumers and `basic.get`.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use leveret_cluster::{
-    DELIVERY_WINDOW_BYTES,
     context::{Event, Failure},
     metadata::state::Queue,
 };
 use leveret_proto::{
     ConsumerId, QueueId,
-    amqp::{
-        Method, Properties, RawTable, Table, Value,
-        frame::{write_content, write_method},
-    },
-    message::Message,
-    queue::{Delivery, Disposition, Got, Subscribe, Subscription, reply::Answer, request, steer},
+    amqp::{Method, Table, Value},
+    queue::{Got, Subscribe, Subscription, reply::Answer, request},
 };
 
 use super::{Channel, Phase};
@@ -25,9 +20,9 @@ use crate::{
         generated_name,
         session::{Errand, Session},
         topology::queue_name,
-        unacked::Taken,
     },
     auth::Right,
+    registry::{ConsumerTerms, QueueName},
 };
 
 type Answered = std::result::Result<Answer, Failure>;
@@ -35,15 +30,15 @@ type Answered = std::result::Result<Answer, Failure>;
 /// A consumer, present or past, or the channel itself as a user of `basic.get`.
 pub struct Holder {
     pub queue: Arc<Queue>,
-    pub timeout_ms: Option<u64>,
+    timeout_ms: Option<u64>,
     /// `None` for `basic.get`.
     pub tag: Option<String>,
     /// More may be delivered to it.
     pub active: bool,
-    no_ack: bool,
+    pub no_ack: bool,
     cancel_on_failover: bool,
-    held: u64,
-    owed_bytes: u64,
+    pub held: u64,
+    pub owed_bytes: u64,
     /// The size of its present grant.
     pub reserved: u64,
 }
@@ -71,6 +66,11 @@ impl Holder {
         }
     }
 
+    /// In milliseconds.
+    pub fn timeout(&self, session: &Session) -> u64 {
+        self.timeout_ms.unwrap_or(session.shared.settings.rules.consumer_timeout_ms)
+    }
+
     /// Whether what it holds counts toward the channel's limit. One that does not still has to wait for room.
     pub fn is_counted(&self) -> bool {
         self.tag.is_some() && !self.no_ack
@@ -90,6 +90,10 @@ impl Channel {
             || self.reply_consumer.as_ref().is_some_and(|(taken, _)| *taken == tag)
         {
             return Err(refusal!(NotAllowed, "attempt to reuse consumer tag '{tag}'"));
+        }
+        let most = session.shared.settings.rules.consumers_per_channel;
+        if self.consumers.len() as u64 >= most {
+            return Err(refusal!(NotAllowed, "reached maximum ({most}) of consumers per channel"));
         }
         if queue_name(queue, &self.last_queue)? == direct_reply::PSEUDO_QUEUE {
             return self.consume_replies(tag, &options, session);
@@ -117,11 +121,35 @@ impl Channel {
             exclusive: options.exclusive,
             gated: self.gate.limit > 0,
         };
+        let terms = ConsumerTerms {
+            consumer_tag: tag.clone(),
+            queue: QueueName { name: holder.queue.name.clone(), vhost: holder.queue.vhost.clone() },
+            ack_required: !options.no_ack,
+            exclusive: options.exclusive,
+            prefetch_count: self.consumer_prefetch,
+            arguments: options.arguments.to_json(),
+            consumer_timeout: holder.timeout(session),
+            id: consumer.0,
+        };
+        session.registration.add_consumer(self.id.number, consumer, terms);
         self.consumers.insert(tag, consumer);
         self.add_holder(consumer, holder, session);
         let errand = Errand::Subscribe { consumer, no_wait: options.no_wait };
         self.wait_for(id, request::Kind::Subscribe(Subscribe { consumer, subscription }), errand, session);
         Ok(())
+    }
+
+    pub fn has_consumers(&self) -> bool {
+        !self.consumers.is_empty()
+    }
+
+    /// Fails if a consumer has lost the right to its queue.
+    pub fn check_consumers(&mut self, session: &mut Session) -> Result {
+        let mut active = self.holders.values().filter(|holder| holder.active);
+        let visitor = &session.visitor;
+        active
+            .try_for_each(|holder| visitor.check(Right::Read, visitor.queue(&holder.queue.name)))
+            .inspect_err(|_| self.method = (0, 0))
     }
 
     fn readable_queue(&self, name: &[u8], session: &Session) -> Result<Arc<Queue>> {
@@ -219,6 +247,9 @@ impl Channel {
     fn deactivate(&mut self, consumer: ConsumerId, session: &mut Session) {
         if let Some(holder) = self.holders.get_mut(&consumer) {
             holder.active = false;
+            if holder.tag.is_some() {
+                session.registration.remove_consumer(self.id.number, consumer);
+            }
             self.gate.used -= std::mem::take(&mut holder.reserved);
             self.let_go(consumer, 0, session);
         }
@@ -270,7 +301,10 @@ impl Channel {
                 copying(delivery.run.data.len(), || self.deliver(&delivery, remaining, session))
             }
             (Err(_), Some(holder)) => return Err(session.visitor.absent(&holder.queue)),
-            _ => self.send(&Method::BasicGetEmpty, session),
+            _ => {
+                self.counts.get_empty += 1;
+                self.send(&Method::BasicGetEmpty, session);
+            }
         }
         self.deactivate(consumer, session);
         Ok(())
@@ -295,83 +329,4 @@ impl Channel {
             _ => {}
         }
     }
-
-    fn deliver(&mut self, delivery: &Delivery, remaining: u64, session: &mut Session) {
-        let &Delivery { consumer, ref run, redelivered, returns } = delivery;
-        let Some(holder) = self.holders.get_mut(&consumer) else { return };
-        let (number, frame_max, out) = (self.id.number, session.terms.frame_max, session.output.buffer());
-        out.reserve(run.data.len() + run.data.len() / 256);
-        let (first_tag, length_before) = (self.last_tag + 1, out.len());
-        for message in run.messages() {
-            self.last_tag += 1;
-            let (delivery_tag, Message { exchange, routing_key, .. }) = (self.last_tag, message);
-            if let Some(consumer_tag) = holder.tag.as_deref().map(str::as_bytes) {
-                write_method(
-                    out,
-                    number,
-                    &Method::BasicDeliver { consumer_tag, delivery_tag, redelivered, exchange, routing_key },
-                );
-            } else {
-                let message_count = remaining.try_into().unwrap_or(u32::MAX);
-                write_method(
-                    out,
-                    number,
-                    &Method::BasicGetOk { delivery_tag, redelivered, exchange, routing_key, message_count },
-                );
-            }
-            let counted = (returns > 0).then(|| with_delivery_count(message.properties, returns)).flatten();
-            write_content(
-                out,
-                number,
-                counted.as_deref().unwrap_or(message.properties),
-                message.body,
-                frame_max,
-            );
-        }
-        holder.held += run.ids.count;
-        if holder.is_counted() {
-            self.gate.used += run.ids.count;
-        }
-        if holder.no_ack {
-            self.settlements.add(
-                Taken { tag: first_tag, holder: consumer, id: run.ids, weight: run.weight() },
-                Disposition::Ack,
-            );
-        } else {
-            self.unacked.add(first_tag, consumer, run, Instant::now());
-        }
-        if holder.tag.is_some() {
-            session.output.delivery_bytes += session.output.buffer().len() - length_before;
-            let worth_a_message = |bytes: u64| bytes >= DELIVERY_WINDOW_BYTES / 8;
-            if !worth_a_message(holder.owed_bytes)
-                && worth_a_message(holder.owed_bytes + run.data.len() as u64)
-            {
-                self.creditors.push(consumer);
-            }
-            holder.owed_bytes += run.data.len() as u64;
-        }
-    }
-
-    pub fn give_credit(&mut self, session: &mut Session) {
-        for consumer in self.creditors.drain(..) {
-            if let Some(holder) = self.holders.get_mut(&consumer) {
-                session.client.steer(
-                    holder.queue.id,
-                    consumer,
-                    steer::Kind::Credit(std::mem::take(&mut holder.owed_bytes)),
-                );
-            }
-        }
-    }
-}
-
-fn with_delivery_count(properties: &[u8], count: u32) -> Option<Vec<u8>> {
-    let properties = Properties::parse(properties).ok()?;
-    let headers = properties
-        .headers
-        .unwrap_or_default()
-        .to_table()
-        .with("x-delivery-count", i64::from(count))
-        .to_bytes();
-    Some(Properties { headers: Some(RawTable::parse(&headers).ok()?), ..properties }.to_bytes())
 }

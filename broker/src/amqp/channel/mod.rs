@@ -2,10 +2,13 @@
 //! the channel's later frames are held and the other channels go on.
 
 mod consume;
+mod deliver;
+mod listing;
 mod prefetch;
 mod publish;
 mod replies;
 mod settle;
+mod transaction;
 
 use std::{collections::HashMap, future::Future};
 
@@ -17,19 +20,16 @@ use leveret_proto::{
 };
 use rustc_hash::FxHashMap;
 
-use self::{
-    consume::Holder,
-    publish::{Content, Deferred},
-    settle::Settlements,
-};
+use self::{consume::Holder, publish::Content, settle::Settlements, transaction::Transaction};
 use super::{
     confirms::Confirms,
     connection::close_method,
     errors::{Result, refusal},
     session::{ChannelId, Errand, Session},
     topology::{self, Outcome},
-    unacked::{Taken, Unacked},
+    unacked::Unacked,
 };
+use crate::registry::MessageCounts;
 
 pub struct Channel {
     id: ChannelId,
@@ -58,6 +58,7 @@ pub struct Channel {
     gate: prefetch::Gate,
     /// Consumers that are owed credit.
     creditors: Vec<ConsumerId>,
+    counts: MessageCounts,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,6 +66,8 @@ enum Phase {
     Ready,
     /// For an operation or an errand.
     Waiting,
+    /// For an alarm to clear, or for the client to read.
+    Paused,
     /// For all that is under way.
     Committing,
     Closing,
@@ -77,13 +80,6 @@ enum Mode {
     Plain,
     Confirm(Confirms),
     Transaction(Transaction),
-}
-
-#[derive(Default)]
-struct Transaction {
-    publishes: Vec<Deferred>,
-    bytes: usize,
-    settled: Vec<(Taken, leveret_proto::queue::Disposition)>,
 }
 
 impl Channel {
@@ -109,6 +105,7 @@ impl Channel {
             consumer_prefetch: 0,
             gate: prefetch::Gate::default(),
             creditors: Vec::new(),
+            counts: MessageCounts::default(),
         }
     }
 
@@ -121,7 +118,29 @@ impl Channel {
     }
 
     fn is_busy(&self) -> bool {
-        matches!(self.phase, Phase::Waiting | Phase::Committing | Phase::Closing)
+        matches!(self.phase, Phase::Waiting | Phase::Paused | Phase::Committing | Phase::Closing)
+    }
+
+    pub fn open(&mut self, session: &mut Session) -> Result {
+        self.send(&Method::ChannelOpenOk, session);
+        Ok(())
+    }
+
+    /// Holds the next method and all after it. Returns false if that method's turn has not come.
+    pub fn pause(&mut self) -> bool {
+        let is_due = self.phase == Phase::Ready && self.content.is_none() && self.held_frames.is_empty();
+        if is_due {
+            self.phase = Phase::Paused;
+        }
+        is_due
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.phase == Phase::Paused
+    }
+
+    pub fn resume(&mut self) {
+        self.phase = Phase::Ready;
     }
 
     pub fn must_hold_frames(&self) -> bool {
@@ -240,10 +259,7 @@ impl Channel {
             }
             Method::TxCommit => return self.commit(session),
             Method::TxRollback => {
-                let settled = self.take_transaction()?.settled;
-                settled
-                    .into_iter()
-                    .for_each(|(taken, _)| self.unacked.restore(taken, std::time::Instant::now()));
+                self.roll_back()?;
                 Method::TxRollbackOk
             }
             method => {
@@ -254,23 +270,6 @@ impl Channel {
         };
         self.send(&reply, session);
         Ok(())
-    }
-
-    fn take_transaction(&mut self) -> Result<Transaction> {
-        match &mut self.mode {
-            Mode::Transaction(transaction) => Ok(std::mem::take(transaction)),
-            _ => Err(refusal!(PreconditionFailed, "channel is not transactional")),
-        }
-    }
-
-    fn commit(&mut self, session: &mut Session) -> Result {
-        let Transaction { publishes, settled, .. } = self.take_transaction()?;
-        self.failed = false;
-        publishes.into_iter().for_each(|deferred| self.send_deferred(&deferred, session));
-        session.send_publishes();
-        settled.into_iter().for_each(|(taken, disposition)| self.settlements.add(taken, disposition));
-        self.send_settlements(true, session);
-        self.await_all(Phase::Committing, session)
     }
 
     fn operate(
@@ -356,6 +355,7 @@ impl Channel {
         self.send_settlements(false, session);
         self.send_confirms(session);
         self.grant(session);
+        self.list(session);
         !self.creditors.is_empty()
     }
 
@@ -374,14 +374,16 @@ impl Channel {
         self.send_confirms(session);
         self.release(session);
         self.send(&close_method(self.id.number, error, &error.reply_text(), self.method), session);
-        (self.phase, self.mode, self.content) = (Phase::Refused, Mode::Plain, None);
+        (self.phase, self.mode) = (Phase::Refused, Mode::Plain);
     }
 
     /// Sends what was gathered, and gives back everything that the channel holds.
     pub fn release(&mut self, session: &mut Session) {
         self.send_gathered(session);
+        self.take_content(session);
         for (consumer, holder) in std::mem::take(&mut self.holders) {
             session.holders.remove(&consumer);
+            session.registration.remove_consumer(self.id.number, consumer);
             self.ask_quietly(holder.queue.id, request::Kind::Release(consumer), session);
         }
         (self.unacked, self.gate, self.reply_consumer) = Default::default();

@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use leveret_cluster::metadata::state::settings::MAX_TTL_MS;
 use leveret_proto::{
-    amqp::{
-        ContentHeader, Frame, FrameKind, Method, Properties, RawTable, ReplyCode, Table, frame::write_content,
-    },
+    amqp::{ContentHeader, Frame, FrameKind, Method, Properties, RawTable, ReplyCode, Table},
     message::{Message, Messages},
     queue::DirectReply,
 };
@@ -15,7 +13,7 @@ use smallvec::SmallVec;
 use super::{Channel, Mode};
 use crate::{
     amqp::{
-        MAX_MESSAGE_BYTES, MAX_TRANSACTION_BYTES, direct_reply,
+        MAX_PENDING_BYTES, direct_reply,
         errors::{Result, refusal, text},
         session::{Publishing, Session},
     },
@@ -55,14 +53,14 @@ struct Routed {
     mandatory: bool,
 }
 
-fn content_header(payload: &[u8]) -> Result<ContentHeader<'_>> {
+fn content_header<'a>(payload: &'a [u8], session: &Session) -> Result<ContentHeader<'a>> {
+    let max = session.shared.settings.rules.max_message_bytes;
     let header = ContentHeader::parse(payload)?;
     match header.body_size {
-        0..=MAX_MESSAGE_BYTES => Ok(header),
-        size => Err(refusal!(
-            PreconditionFailed,
-            "message size {size} is larger than configured max size {MAX_MESSAGE_BYTES}"
-        )),
+        size if size <= max => Ok(header),
+        size => {
+            Err(refusal!(PreconditionFailed, "message size {size} is larger than configured max size {max}"))
+        }
     }
 }
 
@@ -80,7 +78,8 @@ impl Channel {
             rest = &rest[length..];
             ((frame.kind, frame.channel) == (kind, self.id.number)).then_some(frame.payload)
         };
-        if let Some(header) = next(FrameKind::Header).and_then(|payload| content_header(payload).ok())
+        if let Some(header) =
+            next(FrameKind::Header).and_then(|payload| content_header(payload, session).ok())
             && let Some(body) = if header.body_size == 0 { Some(&[][..]) } else { next(FrameKind::Body) }
             && body.len() as u64 == header.body_size
         {
@@ -104,7 +103,7 @@ impl Channel {
         };
         match (&content.header, frame.kind) {
             (None, FrameKind::Header) => {
-                let header = content_header(frame.payload)?;
+                let header = content_header(frame.payload, session)?;
                 content.header = Some((header.properties.to_vec(), header.body_size as usize));
                 // A size that is merely claimed reserves no more than this.
                 content.body.reserve((header.body_size as usize).min(1 << 20));
@@ -120,6 +119,13 @@ impl Channel {
                     content.body.reserve_exact(*size - content.body.len());
                 }
                 content.body.extend_from_slice(frame.payload);
+                session.unfinished_bytes += frame.payload.len();
+                if session.unfinished_bytes > MAX_PENDING_BYTES {
+                    return Err(refusal!(
+                        PreconditionFailed,
+                        "the connection's unfinished messages are larger than {MAX_PENDING_BYTES} bytes"
+                    ));
+                }
             }
             (Some((_, size)), FrameKind::Body) => {
                 return Err(refusal!(FrameError, "the body is longer than the {size} bytes announced"));
@@ -131,15 +137,18 @@ impl Channel {
                 ));
             }
         }
-        let whole = self
-            .content
-            .take_if(|content| content.header.as_ref().is_some_and(|(_, size)| content.body.len() == *size));
+        let is_whole = content.header.as_ref().is_some_and(|(_, size)| content.body.len() == *size);
+        let whole = if is_whole { self.take_content(session) } else { None };
         let Some(Content { exchange, routing_key, mandatory, header: Some((properties, _)), body }) = whole
         else {
             return Ok(());
         };
         let address = Address { exchange: &exchange, routing_key: &routing_key, mandatory };
         crate::amqp::copying(body.len(), || self.publish(address, &properties, &body, session))
+    }
+
+    pub(super) fn take_content(&mut self, session: &mut Session) -> Option<Content> {
+        self.content.take().inspect(|content| session.unfinished_bytes -= content.body.len())
     }
 
     fn publish(
@@ -165,10 +174,10 @@ impl Channel {
             return Ok(());
         };
         transaction.bytes += message.packed_len() + size_of::<Deferred>();
-        if transaction.bytes > MAX_TRANSACTION_BYTES {
+        if transaction.bytes > MAX_PENDING_BYTES {
             return Err(refusal!(
                 PreconditionFailed,
-                "the transaction is larger than {MAX_TRANSACTION_BYTES} bytes"
+                "the transaction is larger than {MAX_PENDING_BYTES} bytes"
             ));
         }
         let mut packed = Vec::new();
@@ -208,7 +217,10 @@ impl Channel {
             Mode::Confirm(confirms) => Some(confirms.next_tag()),
             _ => None,
         };
+        self.counts.publish += 1;
+        self.counts.publish_confirm += u64::from(tag.is_some());
         if !route.targets.queues.is_empty() {
+            self.counts.routed += route.targets.queues.len() as u64;
             self.under_way += 1;
             return session.batcher.push((self.id.into(), tag), &route.targets, route.class, message);
         }
@@ -222,16 +234,17 @@ impl Channel {
         } else if route.mandatory {
             let (reply_code, reply_text) =
                 (ReplyCode::NoRoute.number(), ReplyCode::NoRoute.name().as_bytes());
-            self.send(&Method::BasicReturn { reply_code, reply_text, exchange, routing_key }, session);
-            write_content(
-                session.output.buffer(),
+            self.counts.return_unroutable += 1;
+            session.send_with(
                 self.id.number,
-                message.properties,
-                message.body,
-                session.terms.frame_max,
+                &Method::BasicReturn { reply_code, reply_text, exchange, routing_key },
+                message,
             );
+        } else {
+            self.counts.drop_unroutable += 1;
         }
         if let (Mode::Confirm(confirms), Some(tag)) = (&mut self.mode, tag) {
+            self.counts.confirm += 1;
             confirms.decide(tag..tag + 1, true);
         }
     }
@@ -240,6 +253,7 @@ impl Channel {
         self.under_way -= count;
         self.failed |= accepted < count;
         let Mode::Confirm(confirms) = &mut self.mode else { return };
+        self.counts.confirm += accepted;
         for tags in tags {
             let first_rejected = tags.end.min(tags.start.saturating_add(accepted));
             accepted -= first_rejected - tags.start;

@@ -1,16 +1,18 @@
 //! The channel's direct reply-to consumer.
 
 use leveret_proto::{
-    amqp::{Method, frame::write_content},
+    amqp::Method,
     message::{Message, Messages},
 };
 
 use super::{Channel, consume::Options};
 use crate::amqp::{
-    MAX_MESSAGE_BYTES, direct_reply,
+    direct_reply,
     errors::{Result, refusal},
     session::Session,
 };
+
+const MAX_UNREAD_BYTES: usize = 128 << 20;
 
 impl Channel {
     pub(super) fn consume_replies(
@@ -40,27 +42,19 @@ impl Channel {
     pub fn deliver_direct_reply(&mut self, packed: &[u8], session: &mut Session) {
         let (Some((tag, _)), Some(message)) = (&self.reply_consumer, Messages(packed).next()) else { return };
         // There is no queue to hold replies for a client that does not read.
-        if session.output.unwritten().len() as u64 > MAX_MESSAGE_BYTES {
+        if session.output.unwritten().len() > MAX_UNREAD_BYTES {
             return;
         }
         self.last_tag += 1;
         let (consumer_tag, Message { exchange, routing_key, .. }) = (tag.as_bytes(), message);
-        self.send(
-            &Method::BasicDeliver {
-                consumer_tag,
-                delivery_tag: self.last_tag,
-                redelivered: false,
-                exchange,
-                routing_key,
-            },
-            session,
-        );
-        write_content(
-            session.output.buffer(),
-            self.id.number,
-            message.properties,
-            message.body,
-            session.terms.frame_max,
-        );
+        let delivery = Method::BasicDeliver {
+            consumer_tag,
+            delivery_tag: self.last_tag,
+            redelivered: false,
+            exchange,
+            routing_key,
+        };
+        self.counts.deliver_no_ack += 1;
+        session.send_with(self.id.number, &delivery, &message);
     }
 }

@@ -8,7 +8,6 @@ use rustc_hash::FxHashMap;
 
 use super::{Channel, Mode};
 use crate::amqp::{
-    CONSUMER_TIMEOUT_MS,
     errors::{Result, refusal},
     session::Session,
     unacked::Taken,
@@ -53,10 +52,14 @@ impl Channel {
             Some(true) => Disposition::Requeue,
             Some(false) => Disposition::Reject,
         };
+        let before = self.unacked.count();
         let known = self.unacked.take(tag, multiple, |taken| match &mut self.mode {
             Mode::Transaction(transaction) => transaction.settled.push((taken, disposition)),
             _ => self.settlements.add(taken, disposition),
         });
+        if requeue.is_none() {
+            self.counts.ack += before - self.unacked.count();
+        }
         if known { Ok(()) } else { Err(refusal!(PreconditionFailed, "unknown delivery tag {tag}")) }
     }
 
@@ -91,11 +94,11 @@ impl Channel {
     }
 
     pub fn has_unacked(&self) -> bool {
-        !self.unacked.is_empty()
+        self.unacked.count() > 0
     }
 
-    pub fn check_consumer_timeout(&mut self) -> Result {
-        let timeout_of = |holder: &super::Holder| holder.timeout_ms.unwrap_or(CONSUMER_TIMEOUT_MS);
+    pub fn check_consumer_timeout(&mut self, session: &mut Session) -> Result {
+        let timeout_of = |holder: &super::Holder| holder.timeout(session);
         let shortest = self.holders.values().map(timeout_of).min().unwrap_or(u64::MAX);
         let ages = self.unacked.ages().map(|(holder, since)| (holder, since.elapsed().as_millis() as u64));
         for (holder, age_ms) in ages.take_while(|(_, age_ms)| *age_ms > shortest) {
