@@ -4,6 +4,7 @@
 mod checked_file;
 mod folder;
 mod log;
+mod tail;
 
 pub use checked_file::CheckedFile;
 pub use folder::{DataFolder, FolderError};

@@ -1,4 +1,5 @@
-//! The Raft log and vote in sled, with the syncs that sled leaves out.
+//! The Raft log and vote in sled, with the syncs that sled leaves out. New writes are made safe in the
+//! tail, and reach sled's files later.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -7,12 +8,17 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use leveret_proto::journal::{LogBatch, LogChange, log_change::Kind};
+use prost::Message;
+
 use super::DataFolder;
 use super::checked_file::{naming, sync_path};
+use super::tail::Tail;
 
 const ENTRY: u8 = b'e';
 const PURGED: &[u8] = b"p";
 const VOTE: &[u8] = b"v";
+const TAIL_GENERATION: &[u8] = b"t";
 const CACHE_BYTES: u64 = 16 << 20;
 
 #[derive(Debug)]
@@ -33,6 +39,18 @@ pub enum LogWrite {
     },
 }
 
+impl From<LogWrite> for LogChange {
+    fn from(write: LogWrite) -> Self {
+        let (kind, index, data) = match write {
+            LogWrite::Entry { index, bytes } => (Kind::Entry, index, bytes),
+            LogWrite::Vote(bytes) => (Kind::Vote, 0, bytes),
+            LogWrite::Truncate { from } => (Kind::Truncate, from, Vec::new()),
+            LogWrite::Purge { through, mark } => (Kind::Purge, through, mark),
+        };
+        Self { kind: kind.into(), index, data: data.into() }
+    }
+}
+
 #[derive(Debug, Default, PartialEq)]
 pub struct LogContents {
     pub vote: Option<Vec<u8>>,
@@ -45,6 +63,7 @@ pub struct LogContents {
 pub struct MetaLog {
     db: sled::Db,
     file: File,
+    tail: Tail,
     path: PathBuf,
     synced_blobs: HashSet<OsString>,
     _folder: DataFolder,
@@ -59,9 +78,16 @@ impl MetaLog {
             let db = open_sled(&path)?;
             let file = File::open(path.join("db"))?;
             let synced_blobs = HashSet::new();
-            let mut log = Self { db, file, path: path.clone(), synced_blobs, _folder: folder.clone() };
+            let generation = db.get(TAIL_GENERATION)?.and_then(|bytes| bytes.first_chunk().copied());
+            let (tail, batches) =
+                Tail::open(&path.with_extension("tail"), generation.map_or(0, u64::from_le_bytes))?;
+            let mut log = Self { db, file, tail, path: path.clone(), synced_blobs, _folder: folder.clone() };
+            // sled may have some of these already. Doing all again in order ends in the same state.
+            for batch in batches {
+                log.stage(LogBatch::decode(&batch[..])?)?;
+            }
             // What a killed process wrote may be in the page cache alone.
-            log.sync()?;
+            log.empty_tail()?;
             for part in ["conf", ".", ".."] {
                 sync_path(&path.join(part))?;
             }
@@ -73,8 +99,31 @@ impl MetaLog {
 
     /// Returns once all the writes are on disk. A crash keeps a prefix of them.
     pub fn write(&mut self, writes: impl IntoIterator<Item = LogWrite>) -> io::Result<()> {
-        let staged = writes.into_iter().try_for_each(|write| self.stage(write));
-        staged.and_then(|()| self.sync()).map_err(|error| naming(&self.path, error))
+        let batch = LogBatch { changes: writes.into_iter().map(LogChange::from).collect() };
+        let written = self.keep(batch);
+        written.map_err(|error| naming(&self.path, error))
+    }
+
+    fn keep(&mut self, batch: LogBatch) -> io::Result<()> {
+        let bytes = batch.encode_to_vec();
+        if bytes.is_empty() || self.tail.add(&bytes)? {
+            return self.stage(batch);
+        }
+        // First, or a crash could leave the tail to be replayed over writes that are newer.
+        self.empty_tail()?;
+        let is_safe = self.tail.add(&bytes)?;
+        self.stage(batch)?;
+        if is_safe { Ok(()) } else { self.sync() }
+    }
+
+    /// Two syncs, since sled may keep a later write and lose an earlier one's blob.
+    fn empty_tail(&mut self) -> io::Result<()> {
+        self.sync()?;
+        let generation = self.tail.generation() + 1;
+        self.db.insert(TAIL_GENERATION, &generation.to_le_bytes())?;
+        self.sync()?;
+        self.tail.restart(generation);
+        Ok(())
     }
 
     fn contents(&self) -> io::Result<LogContents> {
@@ -87,19 +136,22 @@ impl MetaLog {
     }
 
     /// Removals work inward from an end of the log, so that a crash leaves no hole.
-    fn stage(&self, write: LogWrite) -> io::Result<()> {
-        match write {
-            LogWrite::Entry { index, bytes } => drop(self.db.insert(key(index), bytes)?),
-            LogWrite::Vote(bytes) => drop(self.db.insert(VOTE, bytes)?),
-            LogWrite::Truncate { from } => {
-                for key in self.keys(from, u64::MAX)?.into_iter().rev() {
-                    self.db.remove(key)?;
+    fn stage(&self, batch: LogBatch) -> io::Result<()> {
+        for change in batch.changes {
+            let (index, data) = (change.index, &change.data[..]);
+            match change.kind() {
+                Kind::Entry => drop(self.db.insert(key(index), data)?),
+                Kind::Vote => drop(self.db.insert(VOTE, data)?),
+                Kind::Truncate => {
+                    for key in self.keys(index, u64::MAX)?.into_iter().rev() {
+                        self.db.remove(key)?;
+                    }
                 }
-            }
-            LogWrite::Purge { through, mark } => {
-                self.db.insert(PURGED, mark)?;
-                for key in self.keys(0, through)? {
-                    self.db.remove(key)?;
+                Kind::Purge => {
+                    self.db.insert(PURGED, data)?;
+                    for key in self.keys(0, index)? {
+                        self.db.remove(key)?;
+                    }
                 }
             }
         }
@@ -163,6 +215,25 @@ fn open_sled(path: &Path) -> io::Result<sled::Db> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn writes_that_sled_has_lost_come_back_from_the_tail() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = DataFolder::open(root.path()).unwrap();
+        let entry = |index: u64| vec![index as u8; 10_000];
+        let (mut log, _) = MetaLog::open(&folder).unwrap();
+        // Enough to fill the tail once, so that it also holds batches of an older generation.
+        (0..30).for_each(|index| log.write([LogWrite::Entry { index, bytes: entry(index) }]).unwrap());
+        log.write([LogWrite::Truncate { from: 29 }, LogWrite::Vote(vec![7])]).unwrap();
+        for lost in [&key(27)[..], &key(28), VOTE] {
+            log.db.remove(lost).unwrap();
+        }
+        drop(log);
+
+        let (_, contents) = MetaLog::open(&folder).unwrap();
+        let entries = (0..29).map(entry).collect();
+        assert!(contents == LogContents { vote: Some(vec![7]), purge_mark: None, entries });
+    }
 
     #[test]
     fn reopened_log_holds_what_was_left() {
