@@ -10,6 +10,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let files =
         fs::read_dir("protos")?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     let mut builder = tonic_prost_build::configure().bytes(".");
+    // These are rare and large. Inline, they would double the size of every frame and record.
+    builder = builder.boxed(".leveret.queue.ToMirror.kind.open").boxed(".leveret.journal.Record.kind.reset");
     for name in OWN_TYPES {
         builder = builder.extern_path(format!(".leveret.queue.{name}"), format!("crate::{name}"));
     }

@@ -10,6 +10,8 @@ use crate::routing::Targets;
 
 /// Also the least that reading one message back from disk may cost.
 const GROUP_BYTES: usize = 256 << 10;
+const MANY_GROUPS: usize = 16;
+const LONG_RUN: usize = 16;
 
 #[derive(Default)]
 pub struct Batcher {
@@ -18,6 +20,8 @@ pub struct Batcher {
     last: FxHashMap<(QueueId, u8), usize>,
     /// The size of the previous batch, if that was one group. A steady publisher's next will be alike.
     usual_bytes: usize,
+    messages: usize,
+    bytes: usize,
 }
 
 /// Messages from one sender that go to the same queues, and share their bytes.
@@ -83,6 +87,7 @@ impl Batcher {
         let group = &mut self.groups[at];
         message.pack(&mut group.data);
         group.count += 1;
+        (self.messages, self.bytes) = (self.messages + 1, self.bytes + message.packed_len());
         match (group.numbers.last_mut(), number) {
             (Some(last), Some(number)) if last.end == number => last.end += 1,
             (_, Some(number)) => group.numbers.push(number..number + 1),
@@ -112,12 +117,20 @@ impl Batcher {
         at
     }
 
+    /// Whether there are many short groups. A queue's work goes with runs, and hardly with messages.
+    pub fn is_scattered(&self, most_bytes: usize) -> bool {
+        self.groups.len() >= MANY_GROUPS
+            && self.messages < self.groups.len() * LONG_RUN
+            && self.bytes < most_bytes
+    }
+
     /// The groups, in the order in which they have to be sent.
     pub fn drain(&mut self) -> impl Iterator<Item = Group> {
         if let [only] = &self.groups[..] {
             self.usual_bytes = only.data.len().min(GROUP_BYTES);
         }
         self.last.clear();
+        (self.messages, self.bytes) = (0, 0);
         self.groups.drain(..)
     }
 }

@@ -140,6 +140,7 @@ impl Host {
         let cluster = listener.local_addr()?;
         let config = metadata::Config {
             node_name: self.name.clone(),
+            traits: settings.traits.clone(),
             folder,
             listener,
             advertise: settings.advertise.clone().unwrap_or_else(|| cluster.to_string()),

@@ -91,6 +91,19 @@ pub struct Effects {
     pub deletions: Vec<QueueId>,
 }
 
+impl Effects {
+    /// Leaves room for as many again: a busy shard's turns are alike, and growing costs copies.
+    pub fn take(&mut self) -> Self {
+        let next = Self {
+            frames: Vec::with_capacity(self.frames.len()),
+            records: Vec::with_capacity(self.records.len()),
+            events: Vec::with_capacity(self.events.len()),
+            ..Self::default()
+        };
+        std::mem::replace(self, next)
+    }
+}
+
 /// Bytes of messages in a shard's memory.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Memory {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytes::{Buf, BufMut};
+use either::Either;
 use prost::{
     DecodeError,
     encoding::{self, DecodeContext, WireType},
@@ -84,17 +85,32 @@ impl IdRange {
 }
 
 /// A value per id. Neighbours with equal values share one entry.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct IdMap<V: Clone + Eq> {
-    ranges: RangeMap<MessageId, V>,
+    store: Store<V>,
     len: u64,
 }
+
+/// Most sets are one range, which needs no allocation.
+#[derive(Clone, Debug)]
+enum Store<V: Clone + Eq> {
+    One(IdRange, V),
+    Many(RangeMap<MessageId, V>),
+}
+
+impl<V: Clone + Eq> PartialEq for IdMap<V> {
+    fn eq(&self, other: &Self) -> bool {
+        self.entries().eq(other.entries())
+    }
+}
+
+impl<V: Clone + Eq> Eq for IdMap<V> {}
 
 pub type IdSet = IdMap<()>;
 
 impl<V: Clone + Eq> Default for IdMap<V> {
     fn default() -> Self {
-        Self { ranges: RangeMap::new(), len: 0 }
+        Self { store: Store::Many(RangeMap::new()), len: 0 }
     }
 }
 
@@ -109,11 +125,14 @@ impl<V: Clone + Eq> IdMap<V> {
     }
 
     pub fn first(&self) -> Option<(IdRange, &V)> {
-        self.ranges.first_range_value().map(|(range, value)| (IdRange::of(range), value))
+        self.entries().next()
     }
 
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = (IdRange, &V)> {
-        self.ranges.iter().map(|(range, value)| (IdRange::of(range), value))
+        match &self.store {
+            Store::One(range, value) => Either::Left(std::iter::once((*range, value))),
+            Store::Many(map) => Either::Right(map.iter().map(|(range, value)| (IdRange::of(range), value))),
+        }
     }
 
     pub fn ranges(&self) -> impl DoubleEndedIterator<Item = IdRange> {
@@ -122,12 +141,18 @@ impl<V: Clone + Eq> IdMap<V> {
 
     /// The entries that overlap `ids`, cut to it.
     pub fn within(&self, ids: IdRange) -> impl Iterator<Item = (IdRange, &V)> {
-        let overlapping = self.ranges.overlapping(ids.span());
-        overlapping.filter_map(move |(range, value)| Some((IdRange::of(range).overlap(ids)?, value)))
+        let overlapping = match &self.store {
+            Store::Many(map) if self.len > 0 => {
+                Either::Left(map.overlapping(ids.span()).map(|(range, value)| (IdRange::of(range), value)))
+            }
+            Store::Many(_) => Either::Right(None.into_iter()),
+            Store::One(range, value) => Either::Right(Some((*range, value)).into_iter()),
+        };
+        overlapping.filter_map(move |(range, value)| Some((range.overlap(ids)?, value)))
     }
 
     pub fn count_within(&self, ids: IdRange) -> u64 {
-        if self.is_empty() { 0 } else { self.within(ids).map(|(range, _)| range.count).sum() }
+        self.within(ids).map(|(range, _)| range.count).sum()
     }
 
     /// The longest start of `ids` that has one value throughout, or none throughout.
@@ -140,9 +165,31 @@ impl<V: Clone + Eq> IdMap<V> {
     }
 
     pub fn set(&mut self, ids: IdRange, value: V) {
-        if !ids.is_empty() {
-            self.len += IdRange::of(&ids.span()).count - self.count_within(ids);
-            self.ranges.insert(ids.span(), value);
+        if ids.is_empty() {
+            return;
+        }
+        let (ids, was_empty) = (IdRange::of(&ids.span()), self.is_empty());
+        self.len += ids.count - self.count_within(ids);
+        match &mut self.store {
+            _ if was_empty => self.store = Store::One(ids, value),
+            Store::One(range, old)
+                if *old == value && ids.first() <= range.end() && range.first() <= ids.end() =>
+            {
+                *range = IdRange::of(&(range.first().min(ids.first())..range.end().max(ids.end())));
+            }
+            _ => self.edit_as_many(|map| map.insert(ids.span(), value)),
+        }
+    }
+
+    fn edit_as_many(&mut self, edit: impl FnOnce(&mut RangeMap<MessageId, V>)) {
+        if let Store::One(range, value) = &self.store {
+            self.store = Store::Many(RangeMap::from([(range.span(), value.clone())]));
+        }
+        if let Store::Many(map) = &mut self.store {
+            edit(map);
+            if let (1, Some((range, value))) = (map.len(), map.first_range_value()) {
+                self.store = Store::One(IdRange::of(range), value.clone());
+            }
         }
     }
 
@@ -153,7 +200,10 @@ impl<V: Clone + Eq> IdMap<V> {
             *self = Self::default();
         } else if present > 0 {
             self.len -= present;
-            self.ranges.remove(ids.span());
+            match &mut self.store {
+                Store::One(range, _) if ids.first() <= range.first() => *range = range.skip(present),
+                _ => self.edit_as_many(|map| map.remove(ids.span())),
+            }
         }
         present
     }

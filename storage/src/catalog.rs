@@ -110,7 +110,7 @@ impl Catalog {
             }
             Some(Kind::Reset(image)) => {
                 let placed = copy.placed();
-                copy.ledger = image.into();
+                copy.ledger = (*image).into();
                 copy.unplace(&placed.without(&copy.ledger.live), segments);
                 // The journal will hear no more of transient messages that stay in memory.
                 copy.ledger.forget(&copy.ledger.transient.without(&placed));

@@ -24,6 +24,7 @@ impl<T: Copy> Intake<T> {
     }
 
     pub fn admit(&mut self, moment: T, records: Vec<(QueueId, Kind)>) {
+        self.batch.reserve(records.len());
         records.into_iter().for_each(|(queue, kind)| self.sort(moment, queue, kind, None));
     }
 

@@ -1,6 +1,10 @@
 //! What goes wrong, and when.
 
-use leveret_cluster::{metadata::state::Command, shard::Input};
+use leveret_cluster::{
+    metadata::state::Command,
+    placement::{Step, balance},
+    shard::Input,
+};
 use leveret_proto::NodeId;
 use leveret_storage::disk::SimulatedDisk;
 use rand::{Rng, rngs::StdRng, seq::IndexedRandom};
@@ -16,6 +20,7 @@ pub struct Faults {
     pub gentle: bool,
     /// The policy asks for promotions that can lose messages for a while.
     pub forces_promotion: bool,
+    pub zones: Option<usize>,
     pub count: u64,
     pub last_victim: Option<usize>,
     left: u32,
@@ -42,6 +47,7 @@ impl Faults {
         Self {
             gentle: kind == 0,
             forces_promotion: kind == 1,
+            zones: random.random_bool(0.3).then(|| random.random_range(1..=3)),
             count: 0,
             last_victim: None,
             left: if kind == 0 { 1 } else { random.random_range(1..14) },
@@ -122,7 +128,7 @@ impl World {
             if self.faults.gentle {
                 [0, 4, 9][self.random.random_range(0..3)]
             } else {
-                self.random.random_range(0..17)
+                self.random.random_range(0..18)
             },
             self.random.random(),
         );
@@ -158,6 +164,7 @@ impl World {
             11 => self.nodes[index].disk.fail_after(Some(self.random.random_range(0..8))),
             12 => self.change_policy(),
             13 => self.stop_cleanly(index, duration),
+            17 => self.move_queue(self.nodes[other].id),
             14 if self.random.random_bool(0.2) => {
                 let queue = self.queue_ids()[0];
                 let name = self.state().queues[&queue].name.clone();
@@ -167,6 +174,13 @@ impl World {
             _ => return self.harm_disk(index),
         }
         true
+    }
+
+    fn move_queue(&mut self, to: NodeId) {
+        let id = *self.queue_ids().choose(&mut self.random).unwrap();
+        let placement = &self.state().queues[&id].placement;
+        let step = Step::MoveTo(balance::led_by(to, placement, &self.state().candidates()));
+        self.propose(Command::Place { steps: vec![(id, placement.version, step)] });
     }
 
     /// One direction only.

@@ -302,8 +302,10 @@ impl World {
                 Copies::All => self.nodes.len(),
                 Copies::Nodes(names) => names.len(),
             };
-            let settled =
-                placement.retained.is_empty() && placement.successor.is_none() && !placement.salvaging;
+            let settled = placement.retained.is_empty()
+                && placement.successor.is_none()
+                && placement.destination.is_empty()
+                && !placement.salvaging;
             !(settled
                 && placement.mirrors.iter().all(|mirror| mirror.synced)
                 && placement.copies().count() == wanted)

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use leveret_cluster::{
-    metadata::state::{ApplyTo, Changes, Command, Pattern, Policy, QueueSpec, State},
+    metadata::state::{ApplyTo, Changes, Command, Pattern, Policy, QueueSpec, State, Traits},
     shard::Input,
 };
 use leveret_proto::{QueueId, amqp::Table, queue::Batch};
@@ -288,7 +288,14 @@ impl World {
         match listed {
             Some(boot) if !heard && !patient => self.propose(Command::NodeDown { node: id, boot }),
             _ if heard && listed != Some(boot) => {
-                self.propose(Command::NodeUp { node: id, name: format!("n{index}").into(), boot });
+                let zone = self.faults.zones.map(|zones| (index % zones).to_string().into());
+                let traits = Traits { witness: false, zone };
+                self.propose(Command::NodeUp {
+                    node: id,
+                    name: format!("n{index}").into(),
+                    boot,
+                    traits: Some(traits),
+                });
             }
             _ => {}
         }

@@ -95,6 +95,10 @@ impl Socket {
             if leased {
                 let used = connection.receive(&self.input);
                 self.input.advance(used);
+                if connection.is_gathering() && self.read_at_once(budget.window()) {
+                    clock.heard = true;
+                    continue;
+                }
             }
             connection.finish_turn();
             let session = &connection.session;
@@ -141,6 +145,11 @@ impl Socket {
                 timer.as_mut().reset(next);
             }
         }
+    }
+
+    /// Returns whether anything was waiting. A socket that has failed says so again at the next read.
+    fn read_at_once(&mut self, most: usize) -> bool {
+        matches!(self.read_or_writable(Some(|| most), false).now_or_never(), Some(Ok(true)))
     }
 
     /// Returns whether anything was read. `most` is asked at the last moment, since many sockets wake at once.

@@ -18,6 +18,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use leveret_cluster::metadata::state::Traits;
 pub use table::{SETTINGS, Setting};
 use tracing::warn;
 pub use values::bytes as parse_bytes;
@@ -26,6 +27,7 @@ use crate::{alarms::Watermarks, amqp::Rules, door::TlsSettings};
 
 pub struct Settings {
     pub node_name: Option<String>,
+    pub traits: Traits,
     pub cluster_name: Option<String>,
     pub data_dir: Option<PathBuf>,
     /// By the last word of their keys, as are those with TLS.
@@ -110,6 +112,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             node_name: None,
+            traits: Traits::default(),
             cluster_name: None,
             data_dir: None,
             amqp: [("default".into(), Listen::on(5672))].into(),

@@ -39,6 +39,20 @@ pub static SETTINGS: &[Setting] = &[
         apply: |settings, value| name(value).map(|name| settings.node_name = Some(name)),
     },
     Setting {
+        name: "zone",
+        key: "zone",
+        value_name: "NAME",
+        help: "This node's rack or zone. A queue's copies go to different ones where they can",
+        apply: |settings, value| name(value).map(|zone| settings.traits.zone = Some(zone.into())),
+    },
+    Setting {
+        name: "witness",
+        key: "witness",
+        value_name: "true|false",
+        help: "Vote, and store no messages, so that two other nodes can fail over [default: false]",
+        apply: |settings, value| boolean(value).map(|on| settings.traits.witness = on),
+    },
+    Setting {
         name: "data-dir",
         key: "data_dir",
         value_name: "DIR",

@@ -215,7 +215,10 @@ async fn drop_orphans(metadata: Metadata) {
                 continue;
             };
             let has_orphans = || {
-                state.queues.values().any(|queue| queue.placement.leader == node && state.is_orphan(queue))
+                state
+                    .queues
+                    .values()
+                    .any(|queue| queue.lifelines().any(|other| other == node) && state.is_orphan(queue))
             };
             if since.elapsed() < ORPHANS_AFTER {
                 waiting = true;

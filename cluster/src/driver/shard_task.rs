@@ -154,7 +154,10 @@ impl ShardTask {
 
 /// Keeps the order within each key.
 fn grouped<K: Copy + Eq + std::hash::Hash, V>(items: Vec<(K, V)>) -> FxHashMap<K, Vec<V>> {
-    let mut groups = FxHashMap::<K, Vec<V>>::default();
+    let mut sizes = FxHashMap::<K, usize>::default();
+    items.iter().for_each(|(key, _)| *sizes.entry(*key).or_default() += 1);
+    let mut groups: FxHashMap<_, _> =
+        sizes.into_iter().map(|(key, size)| (key, Vec::with_capacity(size))).collect();
     items.into_iter().for_each(|(key, item)| groups.entry(key).or_default().push(item));
     groups
 }

@@ -1,5 +1,6 @@
 //! The calls that nodes make to each other on their control sessions, and who answers them.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
@@ -52,6 +53,11 @@ pub(super) enum Call {
     Suspects(NodeId),
     /// Answers with the time since the given node last called.
     Silence(NodeId),
+    /// Asks the leader to remove a member.
+    Expel(NodeId),
+    LogEnd,
+    /// Has a node make these the only voters, without a majority.
+    Usurp(BTreeSet<NodeId>),
 }
 
 impl Call {
@@ -80,10 +86,18 @@ fn reply<T: Serialize>(result: Result<T, impl Display>) -> Bytes {
 
 impl CallHandler for Node {
     fn answer(self: Arc<Self>, from: NodeId, call: Bytes) -> BoxFuture<'static, Bytes> {
-        match serde_json::from_slice(&call) {
-            Ok(call) => self.execute(from, call),
-            Err(error) => Box::pin(std::future::ready(reply::<()>(Err(format!("unreadable call: {error}"))))),
-        }
+        let refusal = match serde_json::from_slice(&call) {
+            // A lost majority that comes back could otherwise overwrite the log of the rebuilt cluster.
+            Ok(call)
+                if !matches!(call, Call::Expel(node) if node == from)
+                    && self.replica.progress.borrow().forgotten.contains(&from) =>
+            {
+                "this node was removed from the cluster; reset it before it joins again".to_owned()
+            }
+            Ok(call) => return self.execute(from, call),
+            Err(error) => format!("unreadable call: {error}"),
+        };
+        Box::pin(std::future::ready(reply::<()>(Err(refusal))))
     }
 }
 
@@ -118,6 +132,9 @@ impl Node {
                     reply(self.ask_leader::<Result<(), String>>(Call::Admit { node: from, card }).await)
                 }
                 Call::Silence(node) => reply(Ok::<_, String>(self.transport.peer(node).silence())),
+                Call::Expel(node) => reply(self.expel(node).await),
+                Call::LogEnd => reply(Ok::<_, String>(self.log_end().await)),
+                Call::Usurp(survivors) => reply(self.usurp(survivors).await),
                 Call::Suspects(node) => reply(self.second_suspicion(node).await),
             }
         })
@@ -127,20 +144,26 @@ impl Node {
         call.send(&self.transport, node).await
     }
 
+    /// The node may be this one.
+    pub(super) async fn ask_any<T: DeserializeOwned>(
+        self: &Arc<Self>,
+        node: NodeId,
+        call: Call,
+    ) -> Result<T, String> {
+        if node == self.id {
+            decode_reply(&self.clone().execute(node, call).await)
+        } else {
+            self.ask(node, &call).await
+        }
+    }
+
     /// Gives up as soon as the leader changes, since a frozen one never answers.
     pub(super) async fn ask_leader<T: DeserializeOwned>(self: &Arc<Self>, call: Call) -> Result<T, String> {
         let (leader, vote) = self.leadership();
         let leader = leader.ok_or("the cluster has no Raft leader")?;
-        let asked = async {
-            if leader == self.id {
-                decode_reply(&self.clone().execute(leader, call).await)
-            } else {
-                self.ask(leader, &call).await
-            }
-        };
         tokio::select! {
             biased;
-            result = asked => result,
+            result = self.ask_any(leader, call) => result,
             () = self.leadership_leaves((Some(leader), vote)) => Err("the Raft leader changed".to_owned()),
         }
     }

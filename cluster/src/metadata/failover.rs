@@ -98,7 +98,7 @@ impl Node {
     }
 
     /// Asked of Raft itself, since its metrics may lag behind the dead leader's last entries.
-    async fn log_end(&self) -> Option<LogId> {
+    pub(super) async fn log_end(&self) -> Option<LogId> {
         self.raft.with_raft_state(|state| state.log_ids.last().copied()).await.ok()?
     }
 }

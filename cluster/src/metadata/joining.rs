@@ -15,7 +15,7 @@ use super::admission::MAX_VOTERS;
 use super::calls::{Call, decode_reply};
 use super::node::Node;
 use super::raft::Membership;
-use super::state::Command;
+use super::state::{Command, Traits};
 use crate::transport::{Backoff, Card};
 
 /// Nodes that start together need a moment to find each other, which is not worth a warning.
@@ -49,14 +49,14 @@ fn founders(this: NodeId, answers: &Answers) -> Result<BTreeMap<NodeId, Card>, S
 }
 
 impl Node {
-    pub(super) async fn stay_up(self: Arc<Self>, peers: Vec<String>, found: Command) {
+    pub(super) async fn stay_up(self: Arc<Self>, peers: Vec<String>, found: Command, traits: Traits) {
         let mut up = self.replica.up.subscribe();
         loop {
             let quiet_until = Instant::now() + QUIET_START;
             let mut backoff = Backoff::default();
             while !self.replica.lease.is_surrendered() {
                 let leadership = self.leadership();
-                let attempt = timeout(ATTEMPT_PATIENCE, self.come_up(&peers, &found)).await;
+                let attempt = timeout(ATTEMPT_PATIENCE, self.come_up(&peers, &found, &traits)).await;
                 match attempt.unwrap_or_else(|_| Err("the cluster does not answer".to_owned())) {
                     Ok(()) => break,
                     Err(_) if Instant::now() < quiet_until => {}
@@ -83,7 +83,12 @@ impl Node {
         join_all(peers.iter().map(|address| self.transport.introduce(address, Bytes::new()))).await;
     }
 
-    async fn come_up(self: &Arc<Self>, peers: &[String], found: &Command) -> Result<(), String> {
+    async fn come_up(
+        self: &Arc<Self>,
+        peers: &[String],
+        found: &Command,
+        traits: &Traits,
+    ) -> Result<(), String> {
         let identity = &self.transport.identity;
         let leadership = self.leadership();
         match self
@@ -104,7 +109,12 @@ impl Node {
             return Ok(());
         }
         let name = &identity.card.name;
-        let command = Command::NodeUp { node: self.id, name: name.as_str().into(), boot: identity.boot };
+        let command = Command::NodeUp {
+            node: self.id,
+            name: name.as_str().into(),
+            boot: identity.boot,
+            traits: Some(traits.clone()),
+        };
         self.propose(command, false).await.map_err(|error| error.to_string())?;
         if !*self.replica.up.borrow() {
             return Err("it was marked down again at once".to_owned());

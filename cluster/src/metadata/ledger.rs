@@ -94,7 +94,7 @@ mod tests {
     const OTHER: NodeId = NodeId(2);
 
     fn up() -> Command {
-        Command::NodeUp { node: OTHER, name: "other".into(), boot: 1 }
+        Command::NodeUp { node: OTHER, name: "other".into(), boot: 1, traits: None }
     }
 
     fn down() -> Command {

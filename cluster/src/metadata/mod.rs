@@ -11,6 +11,7 @@ mod ledger;
 mod node;
 mod proposals;
 mod raft;
+mod removal;
 mod replica;
 pub mod state;
 
@@ -25,12 +26,13 @@ use tokio::sync::watch;
 use crate::figures::Vitals;
 use crate::transport::{LinkHandler, Transport};
 use node::Node;
-use state::{Changes, Command, Refusal, State};
+use state::{Changes, Command, Refusal, State, Traits};
 
 pub const MIN_SECRET_CHARACTERS: usize = 32;
 
 pub struct Config {
     pub node_name: String,
+    pub traits: Traits,
     /// The metadata keeps its clone, and so the lock, until `shutdown` returns.
     pub folder: DataFolder,
     pub listener: std::net::TcpListener,
@@ -167,6 +169,22 @@ impl Metadata {
 
     pub fn status(&self) -> Status {
         self.0.status()
+    }
+
+    /// Removes a member that is down, for good. Queues that only it had stay down.
+    pub async fn forget(&self, node: NodeId) -> Result<(), String> {
+        self.0.forget(node).await
+    }
+
+    /// Removes this node. Only `shutdown` may follow.
+    pub async fn leave(&self) -> Result<(), String> {
+        self.0.step_back().await;
+        self.0.forget(self.0.id).await
+    }
+
+    /// For when a majority is lost for good: forgets every member that this node cannot reach.
+    pub async fn rebuild(&self) -> Result<(), String> {
+        self.0.rebuild().await
     }
 
     /// Resolves, with the cause, if the log or a snapshot cannot be written. The node has then left

@@ -64,7 +64,8 @@ impl Node {
         observer: Arc<dyn Observer>,
         links: Arc<dyn LinkHandler>,
     ) -> io::Result<Arc<Self>> {
-        let Config { node_name, folder, listener, advertise, peers, secret, found, dial_overrides } = config;
+        let Config { node_name, traits, folder, listener, advertise, peers, secret, found, dial_overrides } =
+            config;
         listener.set_nonblocking(true)?;
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let secret = secret.map_or_else(|| rand::random::<[u8; 32]>().to_vec(), String::into_bytes);
@@ -94,7 +95,7 @@ impl Node {
         }
         node.tasks.spawn(node.clone().follow_raft());
         node.tasks.spawn(node.clone().greet_strangers(peers.clone()));
-        node.tasks.spawn(node.clone().stay_up(peers, found));
+        node.tasks.spawn(node.clone().stay_up(peers, found, traits));
         node.tasks.spawn(node.clone().keep_lease());
         node.tasks.spawn(node.clone().watch_peers());
         Ok(node)
@@ -170,12 +171,17 @@ impl Node {
         Status { cluster: self.transport.identity.cluster().map(|founder| founder.0), leader, members }
     }
 
-    pub async fn shutdown(self: &Arc<Self>) {
+    /// Stops routing for good, and tells the others.
+    pub async fn step_back(self: &Arc<Self>) {
         let stopping = self.replica.lease.is_surrendered();
         self.replica.lease.surrender();
         if !stopping {
             self.say_farewell().await;
         }
+    }
+
+    pub async fn shutdown(self: &Arc<Self>) {
+        self.step_back().await;
         self.tasks.stop().await;
         self.transport.answer_queries(None);
         let _ = self.raft.shutdown().await;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 use leveret_proto::NodeId;
 use tokio::sync::watch;
 
@@ -26,6 +26,7 @@ pub(super) struct Progress {
     /// Whether this boot's `NodeUp` has been applied, and with it all history.
     pub current: bool,
     pub members: OrdMap<NodeId, Member>,
+    pub forgotten: OrdSet<NodeId>,
     applied_at: Duration,
     absent: BTreeMap<NodeId, Absence>,
 }
@@ -71,6 +72,7 @@ impl Progress {
     fn advance(&mut self, applied: u64, ledger: &Ledger, now: Duration) {
         (self.applied, self.applied_at, self.founded) = (applied, now, ledger.is_founded());
         self.members = ledger.state.members.clone();
+        self.forgotten = ledger.state.forgotten.clone();
         self.absent.retain(|node, absence| ledger.absent.get(node) == Some(&absence.since_count));
         for (&node, &since_count) in &ledger.absent {
             self.absent.entry(node).or_insert(Absence { since_count, seen_at: now });

@@ -1,50 +1,13 @@
 //! Which nodes hold a queue's copies, and the rules by which that changes. Runs inside the Raft state
 //! machine, so every node reaches the same placement.
 
+pub mod balance;
+mod rules;
+
 use leveret_proto::{Epoch, NodeId};
 use serde::{Deserialize, Serialize};
 
-use crate::metadata::state::Name;
-
-/// How many copies a queue should have, and where.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Copies {
-    Exactly(usize),
-    All,
-    Nodes(Vec<Name>),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mirroring {
-    pub copies: Copies,
-    pub locator: Locator,
-    /// A new mirror fetches the backlog, instead of waiting for it to be consumed.
-    pub sync_automatically: bool,
-    /// Promote a mirror that is not in sync, losing what it lacks, when the leader fails.
-    pub force_on_failure: bool,
-    /// The same, when the leader's node is stopped.
-    pub force_on_shutdown: bool,
-}
-
-/// Chooses a new queue's leader.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Locator {
-    ClientLocal,
-    Balanced,
-    Random,
-}
-
-/// What placement knows of a member.
-#[derive(Clone, Debug)]
-pub struct Candidate {
-    pub node: NodeId,
-    pub name: Name,
-    pub up: bool,
-    /// It is about to stop, and takes nothing new.
-    pub draining: bool,
-    pub leads: u64,
-    pub copies: u64,
-}
+pub use self::rules::{Candidate, Copies, Locator, Mirroring, Rules, names_node};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
@@ -65,6 +28,12 @@ pub struct Placement {
     pub forced: bool,
     /// The leader lacks messages, so no copy is given up, and former ones rejoin to supply what they have.
     pub salvaging: bool,
+    /// The copies that an operator has asked for, the leader first, until the queue has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub destination: Vec<NodeId>,
+    /// Joining mirrors fetch the backlog, whatever the policy says, until all are in sync.
+    #[serde(default)]
+    pub sync_ordered: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,7 +45,7 @@ pub struct Mirror {
     pub synced: bool,
 }
 
-/// A change that a queue's leader asks for.
+/// A change that a queue's leader asks for, or from `MoveTo` on, an operator.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Step {
     Synced(NodeId),
@@ -90,51 +59,13 @@ pub enum Step {
         node: NodeId,
         hung: bool,
     },
-}
-
-#[derive(Clone, Copy)]
-pub struct Rules<'a> {
-    pub mirroring: &'a Mirroring,
-    pub members: &'a [Candidate],
-}
-
-impl Rules<'_> {
-    fn member(&self, node: NodeId) -> Option<&Candidate> {
-        self.members.iter().find(|member| member.node == node)
-    }
-
-    fn is_up(&self, node: NodeId) -> bool {
-        self.member(node).is_some_and(|member| member.up)
-    }
-
-    fn is_staying(&self, node: NodeId) -> bool {
-        self.member(node).is_some_and(|member| member.up && !member.draining)
-    }
-
-    /// The members that may hold copies, and how many of them should.
-    fn allowed(&self) -> (Vec<&Candidate>, usize) {
-        let all = || self.members.iter().collect::<Vec<_>>();
-        match &self.mirroring.copies {
-            Copies::Exactly(count) => (all(), (*count).min(self.members.len())),
-            Copies::All => (all(), self.members.len()),
-            Copies::Nodes(names) => {
-                let named = |member: &&Candidate| names.iter().any(|name| names_node(name, &member.name));
-                match self.members.iter().filter(named).collect::<Vec<_>>() {
-                    named if named.is_empty() => (all(), names.len().min(self.members.len())),
-                    named => (named.clone(), named.len()),
-                }
-            }
-        }
-    }
-}
-
-/// Policies written for RabbitMQ say `rabbit@host` for the node on `host`.
-pub fn names_node(written: &str, node_name: &str) -> bool {
-    written == node_name || written.strip_prefix("rabbit@") == Some(node_name)
+    MoveTo(Vec<NodeId>),
+    OrderSync(bool),
+    /// Has the best copy in reach lead a queue that is down, or an empty one if there is none.
+    ForcePromotion,
 }
 
 impl Placement {
-    /// `chance` stands in for a random number.
     pub fn new(declared_on: NodeId, chance: u64, rules: Rules<'_>) -> Self {
         let (mut allowed, _) = rules.allowed();
         allowed.retain(|member| rules.is_staying(member.node));
@@ -144,6 +75,10 @@ impl Placement {
             Locator::Balanced => least_busy,
             Locator::Random => allowed.get(chance as usize % allowed.len().max(1)),
         };
+        let is_witness = rules.member(declared_on).is_some_and(|member| member.witness);
+        let leader = leader
+            .copied()
+            .or_else(|| rules.members.iter().find(|member| is_witness && member.up && !member.witness));
         let mut placement = Self {
             version: 0,
             epoch: Epoch(1),
@@ -154,6 +89,8 @@ impl Placement {
             successor: None,
             forced: false,
             salvaging: false,
+            destination: Vec::new(),
+            sync_ordered: false,
         };
         placement.adjust_mirrors(rules, None);
         // The queue is empty, and its leader will wait for them from the first message on.
@@ -223,6 +160,10 @@ impl Placement {
                     .for_each(|mirror| mirror.synced = false);
             }
             Step::YieldTo { .. } => {}
+            Step::MoveTo(ref copies) => (next.destination, next.sync_ordered) = (copies.clone(), true),
+            Step::OrderSync(ordered) => next.sync_ordered = ordered,
+            Step::ForcePromotion if !rules.is_up(next.leader) => next.force_promotion(rules),
+            Step::ForcePromotion => {}
         })
     }
 
@@ -272,6 +213,21 @@ impl Placement {
         self.shunned.clear();
     }
 
+    fn force_promotion(&mut self, rules: Rules<'_>) {
+        if self.heir(rules, |_| true).is_none() {
+            self.shunned.clear();
+            self.recall_retained(rules);
+        }
+        if self.heir(rules, |_| true).is_none() {
+            let (wanted, _) = self.wanted_copies(rules, None);
+            let empty = wanted.first().filter(|node| rules.is_up(**node));
+            self.mirrors.extend(empty.map(|&node| Mirror { node, since: self.version + 1, synced: false }));
+        }
+        if let Some(heir) = self.heir(rules, |_| true) {
+            self.promote(heir);
+        }
+    }
+
     fn recall_retained(&mut self, rules: Rules<'_>) {
         let since = self.version + 1;
         let reachable =
@@ -283,6 +239,11 @@ impl Placement {
         if self.salvaging {
             self.recall_retained(rules);
         }
+        let usable =
+            |node: &NodeId| rules.is_staying(*node) && rules.allows(*node) && !self.shunned.contains(node);
+        if !self.destination.first().is_some_and(usable) {
+            self.destination.clear();
+        }
         let (wanted, full_count) = self.wanted_copies(rules, returned);
         for &node in wanted.iter().filter(|node| **node != self.leader) {
             if self.mirror(node).is_none() {
@@ -292,7 +253,11 @@ impl Placement {
         let is_synced =
             |node: &NodeId| *node == self.leader || self.mirror(*node).is_some_and(|mirror| mirror.synced);
         let whole = wanted.iter().all(is_synced);
-        self.successor = if wanted.contains(&self.leader) {
+        let chosen =
+            self.destination.first().copied().filter(|node| *node != self.leader && wanted.contains(node));
+        self.successor = if chosen.is_some() {
+            chosen.filter(|_| whole)
+        } else if wanted.contains(&self.leader) {
             None
         } else if rules.is_staying(self.leader) {
             wanted.first().copied().filter(|_| whole)
@@ -314,6 +279,10 @@ impl Placement {
         let complete = whole && wanted.len() >= full_count && !self.salvaging;
         self.retained.retain(|node| !complete && !wanted.contains(node) && rules.member(*node).is_some());
         self.shunned.retain(|node| rules.is_up(*node));
+        self.sync_ordered &= !whole;
+        if whole && chosen.is_none() {
+            self.destination.clear();
+        }
     }
 
     /// The nodes that should hold copies now, best first, and how many would with every node up.
@@ -321,7 +290,7 @@ impl Placement {
         let (mut allowed, full_count) = rules.allowed();
         allowed.retain(|member| member.up);
         let reluctant = |member: &Candidate| member.draining || self.shunned.contains(&member.node);
-        allowed.sort_by_key(|member| {
+        let rank = |member: &Candidate, taken: &[&Candidate]| {
             let (node, retained) = (member.node, self.retained.contains(&member.node));
             let claim = match self.mirror(node) {
                 _ if node == self.leader => 0,
@@ -332,14 +301,23 @@ impl Placement {
                 None if retained => 4,
                 None => 5,
             };
-            (reluctant(member), claim, member.copies, node)
-        });
+            let ordered = self.destination.iter().position(|chosen| *chosen == node).unwrap_or(usize::MAX);
+            let neighbours =
+                taken.iter().filter(|other| other.zone.is_some() && other.zone == member.zone).count();
+            (reluctant(member), ordered, neighbours, claim, member.copies, rules.lot(node), node)
+        };
         // A second copy is worth waiting for even on a node that is leaving or hard to reach.
         let willing = allowed.iter().filter(|member| !reluctant(member)).count();
-        let mut wanted: Vec<_> =
-            allowed.iter().take(full_count.min(willing.max(2))).map(|member| member.node).collect();
+        let (mut taken, mut others) = (Vec::new(), allowed.clone());
+        while taken.len() < full_count.min(willing.max(2))
+            && let Some(best) = (0..others.len()).min_by_key(|at| rank(others[*at], &taken))
+        {
+            taken.push(others.swap_remove(best));
+        }
+        let mut wanted: Vec<_> = taken.iter().map(|member| member.node).collect();
         let leaving = |node: &NodeId| *node == self.leader && !rules.is_staying(*node);
-        if full_count == 1 && allowed.iter().any(|member| leaving(&member.node)) && self.mirrors.is_empty() {
+        let stays_alone = full_count == 1 && self.mirrors.is_empty() && self.destination.is_empty();
+        if stays_alone && allowed.iter().any(|member| leaving(&member.node)) {
             // Stopping a node does not move its unmirrored queues.
             wanted = vec![self.leader];
         } else if wanted.iter().any(|node| rules.is_staying(*node)) {

@@ -118,7 +118,7 @@ impl Contents {
         self.missing.insert_all(&image.live.without(&self.ledger.live));
         // A queue that has never had a durable change has nothing for a restart to find.
         if self.journalled || image.summary.last_durable.index > 0 {
-            self.journal(record::Kind::Reset(image.clone()), context);
+            self.journal(record::Kind::Reset(image.clone().into()), context);
             self.sync(context);
         }
         (self.ledger, self.unproven) = (image.into(), false);

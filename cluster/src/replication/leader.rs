@@ -265,7 +265,7 @@ impl Replicator {
                 let merge = queue.placement.forced && !self.merged.contains(&follower.node);
                 follower.send(
                     queue,
-                    to_mirror::Kind::Open(Open { ledger, owed, recovered: self.recovered, merge }),
+                    to_mirror::Kind::Open(Open { ledger, owed, recovered: self.recovered, merge }.into()),
                     context,
                 );
             }

@@ -53,7 +53,7 @@ impl Mirror {
     pub fn handle(&mut self, queue: &Queue, id: u64, message: to_mirror::Kind, context: &mut Context) {
         let next_index = self.contents.ledger.summary.position.index + 1;
         match (message, self.stream.as_mut().filter(|stream| stream.id == id)) {
-            (to_mirror::Kind::Open(open), _) => self.open(queue, id, open, context),
+            (to_mirror::Kind::Open(open), _) => self.open(queue, id, *open, context),
             (to_mirror::Kind::Change(change), Some(_)) if change.summary.position.index == next_index => {
                 self.contents.apply(change, false, context);
             }
@@ -163,6 +163,7 @@ impl Mirror {
 
     fn fetches_backlog(queue: &Queue, context: &Context) -> bool {
         queue.settings.mirroring.sync_automatically
+            || queue.placement.sync_ordered
             || queue.placement.mirror(context.node).is_some_and(|own| own.synced)
     }
 }

@@ -126,7 +126,7 @@ impl Shard {
             let mut woken = std::mem::take(&mut self.context.woken);
             woken.extend(woken.is_empty().then(|| self.context.next_fetcher()).flatten());
             if woken.is_empty() {
-                return std::mem::take(&mut self.context.out);
+                return self.context.out.take();
             }
             woken.sort_unstable();
             woken.dedup();

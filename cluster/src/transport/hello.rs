@@ -15,7 +15,7 @@ use tonic::metadata::{MetadataMap, MetadataValue};
 use super::Card;
 use crate::tasks::lock;
 
-const PROTOCOL: u32 = 1;
+const PROTOCOL: u32 = 2;
 const HEADER: &str = "leveret-hello-bin";
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(30);
 const MAX_COMPLAINTS: usize = 256;

@@ -144,6 +144,7 @@ impl Plan {
     pub fn config(&self) -> Config {
         Config {
             node_name: self.name.clone(),
+            traits: Default::default(),
             folder: once_free("the data folder is free", || DataFolder::open(&self.folder).ok()),
             listener: once_free("the port is free", || TcpListener::bind(&self.address).ok()),
             advertise: self.address.clone(),

@@ -7,3 +7,4 @@ mod formation;
 mod harness;
 mod links;
 mod proxy;
+mod removal;

@@ -100,6 +100,12 @@ impl Connection {
                 && output.unwritten().len() < MAX_UNWRITTEN_REPLY_BYTES + output.delivery_bytes)
     }
 
+    /// Whether input that is waiting already should join this turn, to make its runs longer.
+    pub fn is_gathering(&self) -> bool {
+        let most_bytes = self.session.shared.budget.window() / 4;
+        self.session.batcher.is_scattered(most_bytes) && self.wants_input()
+    }
+
     fn is_window_full(&self) -> bool {
         self.session.unconfirmed_bytes >= self.session.shared.budget.window()
     }

@@ -26,7 +26,7 @@ pub(super) type Raft = openraft::Raft<Types, Machine>;
 pub(super) type Vote = alias::VoteOf<Types>;
 pub(super) type LogId = alias::LogIdOf<Types>;
 pub(super) type Membership = openraft::Membership<NodeId, Card>;
-type Entry = alias::EntryOf<Types>;
+pub(super) type Entry = alias::EntryOf<Types>;
 /// Its data is the JSON that the snapshot file holds.
 type Snapshot = alias::SnapshotOf<Types, String>;
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use leveret_proto::{NodeId, QueueId};
 use serde::{Deserialize, Serialize};
 
+use super::Traits;
 use super::{
     Binding, ExchangeSpec, Limit, Name, Permissions, Policy, QueueSpec, TopicPermissions, User, VhostDetails,
 };
@@ -23,6 +24,8 @@ pub enum Command {
         node: NodeId,
         name: Name,
         boot: u64,
+        /// Absent in entries from before nodes had traits.
+        traits: Option<Traits>,
     },
     NodeDown {
         node: NodeId,
@@ -32,6 +35,15 @@ pub enum Command {
     Drain {
         node: NodeId,
         boot: u64,
+    },
+    /// Ends a `Drain`.
+    Revive {
+        node: NodeId,
+        boot: u64,
+    },
+    /// The node is no member from now on, and its data folder is refused.
+    Forget {
+        node: NodeId,
     },
     /// Deletes the transient and exclusive queues that are down with this node.
     DropOrphans {

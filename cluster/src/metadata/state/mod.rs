@@ -20,7 +20,7 @@ pub use command::{Changes, Command, Refusal};
 use imbl::OrdMap;
 use leveret_proto::{NodeId, QueueId};
 pub use limits::{Limit, Limits};
-pub use members::Member;
+pub use members::{Member, Traits};
 pub use pattern::Pattern;
 pub use policy::{ApplyTo, Policy, PolicyKind};
 pub use queues::{Owner, Queue, QueueSpec};
@@ -41,7 +41,12 @@ pub struct State {
     /// Each as JSON text.
     #[serde(default)]
     pub global_parameters: OrdMap<Name, Name>,
+    #[serde(default)]
+    pub forgotten: imbl::OrdSet<NodeId>,
     founded: bool,
+    /// Set by the first `NodeUp` with traits. Older entries must replay to the placements that they had.
+    #[serde(default)]
+    draws_lots: bool,
     shares: OrdMap<NodeId, queues::Share>,
 }
 
@@ -50,13 +55,19 @@ impl State {
     pub fn apply(&mut self, command: &Command, changes: &mut Changes) -> Result<(), Refusal> {
         match command {
             Command::Found { user, password_hash, vhost } => self.found(user, password_hash, vhost),
-            Command::NodeUp { node, name, boot } => self.node_up(*node, name, *boot, changes)?,
+            Command::NodeUp { node, name, boot, traits } => {
+                self.node_up(*node, name, *boot, traits.as_ref(), changes)?
+            }
             Command::NodeDown { node, boot } => {
                 self.edit_member(*node, *boot, changes, |member| member.up = false)?
             }
             Command::Drain { node, boot } => {
                 self.edit_member(*node, *boot, changes, |member| member.draining = true)?
             }
+            Command::Revive { node, boot } => {
+                self.edit_member(*node, *boot, changes, |member| member.draining = false)?
+            }
+            Command::Forget { node } => self.forget(*node, changes),
             Command::DropOrphans { node } => self.drop_orphans(*node, changes),
             Command::AddVhost { name } => self.add_vhost(name),
             Command::DeleteVhost { name } => self.delete_vhost(name, changes)?,

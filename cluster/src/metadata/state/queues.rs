@@ -48,6 +48,11 @@ impl Queue {
     pub fn outlives_restart(&self) -> bool {
         self.spec.durable && self.spec.owner.is_none()
     }
+
+    /// The nodes that a queue which does not outlive a restart depends on.
+    pub fn lifelines(&self) -> impl Iterator<Item = NodeId> {
+        self.spec.owner.map(|owner| owner.node).into_iter().chain([self.placement.leader])
+    }
 }
 
 impl State {
@@ -79,10 +84,11 @@ impl State {
         let home = self.vhost_mut(vhost)?;
         home.queues.insert(name.clone(), id);
         let (policy, settings) = home.settings_for(name, spec);
-        let rules = Rules { mirroring: &settings.mirroring, members: &self.candidates() };
+        let rules =
+            Rules { mirroring: &settings.mirroring, members: &self.candidates(), chance: self.chance(id) };
         let chance = id.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
         let mut placement = Placement::new(declared_on, chance, rules);
-        if let Some(owner) = spec.owner {
+        if let Some(owner) = spec.owner.filter(|owner| rules.allows(owner.node)) {
             placement.leader = owner.node;
         }
         self.last_queue = id;
@@ -125,7 +131,11 @@ impl State {
         changes: &mut Changes,
         place: impl FnOnce(Rules<'_>) -> Option<Placement>,
     ) {
-        match place(Rules { mirroring: &queue.settings.mirroring, members: &self.candidates() }) {
+        match place(Rules {
+            mirroring: &queue.settings.mirroring,
+            members: &self.candidates(),
+            chance: self.chance(queue.id),
+        }) {
             Some(placement) if placement == queue.placement && *self.queues[&queue.id] == *queue => {}
             Some(placement) => self.put(Queue { placement, ..queue.clone() }, changes),
             None => self.delete_queue(queue.id, changes),
@@ -148,7 +158,11 @@ impl State {
         }
     }
 
-    fn candidates(&self) -> Vec<Candidate> {
+    fn chance(&self, queue: QueueId) -> u64 {
+        if self.draws_lots { queue.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1 } else { 0 }
+    }
+
+    pub fn candidates(&self) -> Vec<Candidate> {
         let candidates = self.members.iter().map(|(&node, member)| {
             let Share { leads, copies } = self.shares.get(&node).copied().unwrap_or_default();
             Candidate {
@@ -156,6 +170,8 @@ impl State {
                 name: member.name.clone(),
                 up: member.up,
                 draining: member.draining,
+                witness: member.traits.witness,
+                zone: member.traits.zone.clone(),
                 leads,
                 copies,
             }

@@ -15,7 +15,10 @@ fn cluster() -> State {
         Command::Found { user: "guest".into(), password_hash: String::new(), vhost: "/".into() },
     );
     for id in 1..=3 {
-        apply(&mut state, Command::NodeUp { node: NodeId(id), name: format!("n{id}").into(), boot: 1 });
+        apply(
+            &mut state,
+            Command::NodeUp { node: NodeId(id), name: format!("n{id}").into(), boot: 1, traits: None },
+        );
     }
     state
 }
@@ -64,7 +67,7 @@ fn late_step_is_ignored_once_the_mirror_has_restarted() {
     set_policy(&mut state, "two", 0, json!({"ha-mode": "nodes", "ha-params": ["n1", "n2"]}));
     let step =
         Command::Place { steps: vec![(id, state.queues[&id].placement.version, Step::Synced(NodeId(2)))] };
-    apply(&mut state, Command::NodeUp { node: NodeId(2), name: "n2".into(), boot: 2 });
+    apply(&mut state, Command::NodeUp { node: NodeId(2), name: "n2".into(), boot: 2, traits: None });
     apply(&mut state, step);
     assert!(!state.queues[&id].placement.mirrors[0].synced);
 }
