@@ -11,6 +11,8 @@ pub mod door;
 pub mod host;
 pub mod http;
 pub mod node;
+mod queries;
+mod quota;
 pub mod registry;
 mod routing;
 

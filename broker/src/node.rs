@@ -9,7 +9,10 @@ use anyhow::Result;
 use leveret_cluster::{Cluster, metadata};
 use tokio::task::JoinSet;
 
-use crate::{alarms::Alarms, amqp::Listener, dead_letter, door::Door, host::Host, lock, registry::Registry};
+use crate::{
+    alarms::Alarms, amqp::Listener, dead_letter, door::Door, host::Host, lock, queries, quota::Quotas,
+    registry::Registry,
+};
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -20,6 +23,7 @@ pub struct Node {
     pub alarms: Arc<Alarms>,
     /// All of the process's, by RabbitMQ's name for the protocol.
     pub listeners: Arc<[(&'static str, SocketAddr)]>,
+    pub(crate) quotas: Arc<Quotas>,
     amqp: Listener,
     tasks: Arc<Mutex<JoinSet<()>>>,
 }
@@ -37,16 +41,19 @@ impl Node {
             listeners.iter().map(|(protocol, address)| format!("{protocol} on {address}")).collect();
         tracing::info!("listening for {}", described.join(", "));
         let (cluster, dead_letters) = Cluster::start(config).await?;
-        let registry = Arc::<Registry>::default();
+        let (registry, quotas) = (Arc::<Registry>::default(), Arc::<Quotas>::default());
         let node = Self {
-            amqp: Listener::start(host, cluster.clone(), registry.clone(), doors),
+            amqp: Listener::start(host, cluster.clone(), registry.clone(), quotas.clone(), doors),
             cluster,
             registry,
+            quotas,
             alarms: host.alarms.clone(),
             listeners: listeners.into(),
             tasks: Arc::default(),
         };
         node.spawn(dead_letter::run(node.cluster.clone(), dead_letters));
+        node.spawn(node.alarms.clone().spread(node.cluster.clone()));
+        queries::serve(&node);
         Ok(node)
     }
 

@@ -5,19 +5,24 @@ mod gauges;
 use std::{
     collections::BTreeMap,
     path::PathBuf,
-    sync::Mutex,
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
+use leveret_cluster::Cluster;
 use leveret_proto::NodeId;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tracing::warn;
 
-use crate::lock;
+use crate::{
+    lock,
+    queries::{self, Query},
+};
 
 const MEASURE_EVERY: Duration = Duration::from_millis(100);
-/// A node repeats its alarm well within this, so one that falls silent blocks nobody for longer.
+const REPEAT_EVERY: Duration = Duration::from_millis(500);
+/// Unless it is repeated, so that a node that is down blocks nobody.
 const REMOTE_ALARM_LASTS: Duration = Duration::from_secs(3);
 /// RabbitMQ assumes the same where it cannot tell.
 const ASSUMED_MEMORY: u64 = 1 << 30;
@@ -131,10 +136,6 @@ impl Alarms {
         self.revise(|ledger| ledger.disk = limit);
     }
 
-    pub fn own(&self) -> watch::Receiver<Raised> {
-        self.own.subscribe()
-    }
-
     /// On this node or on another that runs.
     pub fn anywhere(&self) -> watch::Receiver<Raised> {
         self.anywhere.subscribe()
@@ -142,6 +143,19 @@ impl Alarms {
 
     pub fn hear(&self, node: NodeId, raised: Raised) {
         self.revise(|ledger| _ = ledger.remote.insert(node, (raised, Instant::now())));
+    }
+
+    /// Tells the other nodes of every change, and again and again while an alarm lasts.
+    pub async fn spread(self: Arc<Self>, cluster: Cluster) {
+        let mut own = self.own.subscribe();
+        loop {
+            let raised = *own.borrow_and_update();
+            queries::ask_others::<()>(&cluster, &Query::Alarms(cluster.node, raised), REPEAT_EVERY).await;
+            tokio::select! {
+                _ = own.changed() => {}
+                () = tokio::time::sleep(REPEAT_EVERY), if raised.any() => {}
+            }
+        }
     }
 
     /// Never returns, and may hang with the disk: give it a thread.

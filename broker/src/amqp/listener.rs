@@ -15,12 +15,13 @@ use tracing::{info, warn};
 
 use super::{budget::Budget, opening};
 use crate::{
-    alarms::{Alarms, Raised},
+    alarms::Raised,
     auth::Gatekeeper,
     config::Settings,
     door::{Door, Lobby},
     host::Host,
     lock,
+    quota::Quotas,
     registry::Registry,
 };
 
@@ -43,6 +44,7 @@ pub struct Shared {
     pub settings: Arc<Settings>,
     pub gatekeeper: Arc<Gatekeeper>,
     pub registry: Arc<Registry>,
+    pub quotas: Arc<Quotas>,
     pub budget: Arc<Budget>,
     pub alarm: watch::Receiver<Raised>,
     pub service: watch::Sender<Service>,
@@ -55,14 +57,21 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub fn start(host: &Host, cluster: Cluster, registry: Arc<Registry>, doors: Vec<Door>) -> Self {
-        let (service, alarms): (_, &Alarms) = (watch::Sender::new(Service::Open), &host.alarms);
+    pub fn start(
+        host: &Host,
+        cluster: Cluster,
+        registry: Arc<Registry>,
+        quotas: Arc<Quotas>,
+        doors: Vec<Door>,
+    ) -> Self {
+        let (service, alarms) = (watch::Sender::new(Service::Open), &host.alarms);
         let shared = Arc::new(Shared {
             cluster,
             node_name: host.name.as_str().into(),
             settings: host.settings.clone(),
             gatekeeper: host.gatekeeper.clone(),
             registry,
+            quotas,
             budget: Budget::new(alarms.resources().mem_limit),
             alarm: alarms.anywhere(),
             service: service.clone(),

@@ -1,6 +1,7 @@
 //! The AMQP 0-9-1 server. A socket task moves bytes, a connection sorts frames and events out to its
 //! channels, and the channels speak to queues in batches.
 
+mod admission;
 mod budget;
 mod channel;
 mod confirms;
@@ -13,7 +14,9 @@ mod opening;
 mod session;
 mod socket;
 mod topology;
+mod trace;
 mod unacked;
+mod visitor;
 
 pub use handshake::Rules;
 pub use listener::Listener;

@@ -10,6 +10,7 @@ use tokio::{io::AsyncReadExt, time::timeout};
 use tracing::{debug, warn};
 
 use super::{
+    admission,
     connection::{Connection, close_method},
     errors::refusal,
     handshake::{self, Terms},
@@ -19,6 +20,7 @@ use super::{
 use crate::{
     auth::Proof,
     door::{Origin, Place, Stream},
+    quota::Seat,
     registry::ConnectionInfo,
 };
 
@@ -66,7 +68,7 @@ pub async fn serve(shared: Arc<Shared>, stream: Stream, origin: Origin, place: P
     let Ok(opened) = opened else {
         return warn!(%peer, "closing a connection whose handshake has not ended in time");
     };
-    let Some((terms, listing)) = opened else { return };
+    let Some((terms, listing, seat)) = opened else { return };
     debug!(%peer, user = ?terms.user, vhost = ?terms.vhost, "connection opened");
     let (registration, closed) = shared.registry.enter(*listing);
     let mut connection = Box::new(Connection::new(shared.clone(), terms, registration, peer));
@@ -74,17 +76,17 @@ pub async fn serve(shared: Arc<Shared>, stream: Stream, origin: Origin, place: P
     service.mark_changed();
     socket.run(&shared, &mut connection, service, closed).await;
     let (last_words, client_hangs_up) = (connection.finish().await, connection.was_closed_by_client());
-    drop(connection);
+    drop((connection, seat));
     socket.close(&last_words, client_hangs_up).await;
 }
 
 impl Opening<'_> {
-    async fn run(mut self) -> Option<(Terms, Box<ConnectionInfo>)> {
+    async fn run(mut self) -> Option<(Terms, Box<ConnectionInfo>, Seat)> {
         let mut last_words = Vec::new();
         match self.negotiate().await {
-            Ok(()) => {
+            Ok(seat) => {
                 let listing = self.listing().into();
-                return Some((self.terms, listing));
+                return Some((self.terms, listing, seat));
             }
             Err(Failure::Gone) => return None,
             Err(Failure::OtherProtocol) => last_words.extend(PROTOCOL_HEADER),
@@ -103,13 +105,13 @@ impl Opening<'_> {
         None
     }
 
-    async fn negotiate(&mut self) -> Result<(), Failure> {
+    async fn negotiate(&mut self) -> Result<Seat, Failure> {
         let mut header = [0; 8];
         self.socket.stream.read_exact(&mut header).await?;
         if header != PROTOCOL_HEADER {
             return Err(Failure::OtherProtocol);
         }
-        let Shared { cluster, settings, node_name, .. } = self.shared;
+        let Shared { cluster, settings, node_name, quotas, .. } = self.shared;
         let (metadata, rules) = (&cluster.metadata, &settings.rules);
         metadata.wait_for_lease().await;
         let mut offered = rules.mechanisms.clone();
@@ -141,7 +143,8 @@ impl Opening<'_> {
             return Err(unexpected("open", &payload));
         };
         self.terms.open(virtual_host, &metadata.state())?;
-        Ok(())
+        let claims = admission::of_connection(&self.terms, &metadata.state(), rules);
+        Ok(quotas.admit(cluster, &claims).await.map_err(|full| admission::full(&self.terms.user, full))?)
     }
 
     async fn next_method(&mut self) -> Result<Vec<u8>, Failure> {
@@ -171,8 +174,8 @@ impl Opening<'_> {
 
     async fn log_in(&mut self, response: &[u8]) -> Result<(), AmqpError> {
         let Shared { cluster, settings, gatekeeper, .. } = self.shared;
-        let (mechanism, password);
-        mechanism = self.terms.mechanism;
+        let mechanism = self.terms.mechanism;
+        let password;
         let proof = match self.origin.certificate.as_ref().filter(|_| mechanism == "EXTERNAL") {
             Some(certificate) => {
                 self.terms.user = certificate.user(&settings.rules.login_from).unwrap_or_default().into();

@@ -4,9 +4,9 @@ use std::{ops::Range, sync::Arc};
 
 use futures::{future::BoxFuture, stream::FuturesUnordered};
 use leveret_cluster::{
-    Client, Cluster,
+    Client,
     context::Token,
-    metadata::state::{Name, Owner, Queue, State, User, Vhost},
+    metadata::state::{Name, Owner, User},
 };
 use leveret_proto::{
     ConsumerId, QueueId,
@@ -21,12 +21,13 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{
-    errors::{Resource, Result, refusal},
+    errors::Result,
     handshake::Terms,
     listener::Shared,
     topology::Outcome,
+    visitor::{TopicPatterns, Visitor},
 };
-use crate::{alarms::Raised, auth::Right, batcher::Batcher, registry::Registration, routing::Targets};
+use crate::{alarms::Raised, batcher::Batcher, registry::Registration, routing::Targets};
 
 /// What a publish to one queue costs beyond its bytes, while it is unconfirmed.
 const PUBLISH_OVERHEAD_BYTES: usize = 512;
@@ -77,21 +78,13 @@ pub struct Publishing {
     pub bytes: usize,
 }
 
-/// Who is asking, and the definitions as they stood when they asked. Cheap to clone.
-#[derive(Clone)]
-pub struct Visitor {
-    pub cluster: Cluster,
-    pub state: Arc<State>,
-    pub user: Name,
-    pub vhost: Name,
-    pub owner: Owner,
-}
-
 pub struct Session {
     pub shared: Arc<Shared>,
     pub visitor: Visitor,
     pub registration: Registration,
     pub alarm: Raised,
+    pub tracing: bool,
+    pub topic_patterns: TopicPatterns,
     /// As of the last `refresh`.
     user: Option<Arc<User>>,
     pub terms: Terms,
@@ -112,79 +105,6 @@ pub struct Session {
     last_token: u64,
 }
 
-impl Visitor {
-    pub fn vhost(&self) -> Result<&Vhost> {
-        self.state
-            .vhosts
-            .get(&self.vhost)
-            .ok_or_else(|| refusal!(ConnectionForced, "vhost '{}' is deleted", self.vhost))
-    }
-
-    /// Whether the connection may stay open at all.
-    pub fn check_admission(&self) -> Result {
-        let Self { user, vhost, .. } = self;
-        self.vhost()?;
-        match self.state.users.get(user) {
-            None => Err(refusal!(ConnectionForced, "user '{user}' is deleted")),
-            Some(known) if known.permissions.contains_key(vhost) => Ok(()),
-            Some(_) => {
-                Err(refusal!(ConnectionForced, "access to vhost '{vhost}' is revoked for user '{user}'"))
-            }
-        }
-    }
-
-    pub fn queue<'a>(&'a self, name: &'a str) -> Resource<'a> {
-        Resource { kind: "queue", name, vhost: &self.vhost }
-    }
-
-    pub fn exchange<'a>(&'a self, name: &'a str) -> Resource<'a> {
-        Resource { kind: "exchange", name, vhost: &self.vhost }
-    }
-
-    pub fn check(&self, right: Right, resource: Resource<'_>) -> Result {
-        let name = if resource.name.is_empty() && resource.kind == "exchange" {
-            "amq.default"
-        } else {
-            resource.name
-        };
-        let permissions = self.state.users.get(&self.user).and_then(|user| user.permissions.get(&self.vhost));
-        if permissions.is_some_and(|permissions| right.is_granted(permissions, name)) {
-            return Ok(());
-        }
-        let resource = Resource { name, ..resource };
-        Err(refusal!(AccessRefused, "{} access to {resource} refused for user '{}'", right.name(), self.user))
-    }
-
-    pub fn any_queue(&self, name: &str) -> Option<&Arc<Queue>> {
-        self.state.queue(&self.vhost, name).filter(|queue| !self.state.is_orphan(queue))
-    }
-
-    /// Fails if the queue is another connection's.
-    pub fn find_queue(&self, name: &str) -> Result<Option<Arc<Queue>>> {
-        match self.any_queue(name) {
-            Some(queue) if queue.spec.owner.is_some_and(|owner| owner != self.owner) => {
-                Err(self.queue(name).locked())
-            }
-            found => Ok(found.cloned()),
-        }
-    }
-
-    pub fn existing_queue(&self, name: &str) -> Result<Arc<Queue>> {
-        self.find_queue(name)?.ok_or_else(|| self.queue(name).not_found())
-    }
-
-    /// The error for a queue that has not answered.
-    pub fn absent(&self, queue: &Queue) -> leveret_proto::amqp::AmqpError {
-        let (state, resource) = (self.cluster.metadata.state(), self.queue(&queue.name));
-        match state.queues.get(&queue.id).map(|queue| state.node_name(queue.placement.leader)) {
-            Some(node) => {
-                refusal!(NotFound, "home node '{node}' of durable {resource} is down or inaccessible")
-            }
-            None => resource.not_found(),
-        }
-    }
-}
-
 impl Session {
     pub fn new(shared: Arc<Shared>, terms: Terms, registration: Registration) -> Self {
         let cluster = shared.cluster.clone();
@@ -196,6 +116,8 @@ impl Session {
             shared,
             registration,
             alarm: Raised::default(),
+            tracing: false,
+            topic_patterns: TopicPatterns::default(),
             user: None,
             terms,
             client,
@@ -221,6 +143,7 @@ impl Session {
         let user = state.users.get(&self.visitor.user).cloned();
         self.visitor.state = state;
         self.routes.clear();
+        self.tracing = self.visitor.vhost().is_ok_and(|vhost| vhost.tracing);
         let known = std::mem::replace(&mut self.user, user);
         known.as_ref().map(Arc::as_ptr) != self.user.as_ref().map(Arc::as_ptr) || known.is_none()
     }

@@ -173,6 +173,10 @@ impl Page {
 }
 
 impl Registration {
+    pub fn name(&self) -> String {
+        lock(&self.page).connection.name.clone()
+    }
+
     pub fn set_traffic(&self, traffic: Traffic) {
         lock(&self.page).connection.traffic = traffic;
     }

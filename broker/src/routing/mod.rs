@@ -25,9 +25,10 @@ pub struct Target {
     pub max_priority: u8,
 }
 
-/// The strings of a `CC` or `BCC` header.
+/// The strings of a `CC` or `BCC` header. Longer ones than a routing key can be are left out.
 pub fn extra_keys<'a>(header: Option<RawValue<'a>>) -> impl Iterator<Item = &'a [u8]> {
-    header.and_then(|value| value.as_array()).into_iter().flatten().filter_map(|key| key.as_bytes())
+    let items = header.and_then(|value| value.as_array()).into_iter().flatten();
+    items.filter_map(|key| key.as_bytes()).filter(|key| key.len() <= 255)
 }
 
 /// Follows exchange-to-exchange bindings and alternates, and visits each exchange once.

@@ -1,4 +1,4 @@
-//! Frames: parsed in place, and appended to a buffer. A `frame_max` of 0 means no limit.
+//! Frames: parsed in place, and appended to a buffer. A `frame_max` of 0 means no limit for a body.
 
 use bytes::BufMut;
 
@@ -12,6 +12,8 @@ pub const FRAME_MIN_SIZE: u32 = 4096;
 /// The bytes of a frame around its payload.
 pub const FRAME_OVERHEAD: usize = 8;
 
+/// Tables grow many times over when they are decoded, so frames that hold them have a limit of their own.
+const MOST_BESIDE_BODY: u32 = 1 << 20;
 const FRAME_END: u8 = 0xCE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +50,9 @@ impl<'a> Frame<'a> {
         let size = u32::from_be_bytes([header[3], header[4], header[5], header[6]]);
         if frame_max != 0 && size > frame_max {
             return Err(DecodeError::FrameTooLarge { size, frame_max });
+        }
+        if size > MOST_BESIDE_BODY && kind != FrameKind::Body {
+            return Err(DecodeError::FrameTooLarge { size, frame_max: MOST_BESIDE_BODY });
         }
         match rest.split_at_checked(size as usize) {
             Some((payload, [FRAME_END, ..])) => {

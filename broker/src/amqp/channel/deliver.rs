@@ -55,6 +55,11 @@ impl Channel {
             (false, true) => &mut self.counts.get_no_ack,
         } += run.ids.count;
         self.counts.redeliver += if redelivered { run.ids.count } else { 0 };
+        if session.tracing {
+            run.messages().for_each(|message| {
+                session.trace_delivery(number, &message, &holder.queue.name, redelivered)
+            });
+        }
         holder.held += run.ids.count;
         if holder.is_counted() {
             self.gate.used += run.ids.count;

@@ -4,6 +4,7 @@
 mod consume;
 mod deliver;
 mod listing;
+mod methods;
 mod prefetch;
 mod publish;
 mod replies;
@@ -22,14 +23,18 @@ use rustc_hash::FxHashMap;
 
 use self::{consume::Holder, publish::Content, settle::Settlements, transaction::Transaction};
 use super::{
+    admission,
     confirms::Confirms,
     connection::close_method,
     errors::{Result, refusal},
     session::{ChannelId, Errand, Session},
-    topology::{self, Outcome},
+    topology::Outcome,
     unacked::Unacked,
 };
-use crate::registry::MessageCounts;
+use crate::{
+    quota::{self, Seat},
+    registry::MessageCounts,
+};
 
 pub struct Channel {
     id: ChannelId,
@@ -59,6 +64,7 @@ pub struct Channel {
     /// Consumers that are owed credit.
     creditors: Vec<ConsumerId>,
     counts: MessageCounts,
+    seat: Option<Seat>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -106,6 +112,7 @@ impl Channel {
             gate: prefetch::Gate::default(),
             creditors: Vec::new(),
             counts: MessageCounts::default(),
+            seat: None,
         }
     }
 
@@ -122,7 +129,16 @@ impl Channel {
     }
 
     pub fn open(&mut self, session: &mut Session) -> Result {
-        self.send(&Method::ChannelOpenOk, session);
+        self.method = Method::ChannelOpen.ids();
+        let (shared, user) = (session.shared.clone(), session.terms.user.clone());
+        let claims = admission::of_channel(&session.terms, &session.visitor.state, &shared.settings.rules);
+        let outcome = move |seat: std::result::Result<_, _>| {
+            seat.map(Outcome::Admitted).map_err(|full| admission::full(&user, full))
+        };
+        if !quota::needs_others(&claims) {
+            return self.operation_done(outcome(shared.quotas.seat(&claims, true))?, session);
+        }
+        self.operate(async move { outcome(shared.quotas.admit(&shared.cluster, &claims).await) }, session);
         Ok(())
     }
 
@@ -191,87 +207,6 @@ impl Channel {
         }
     }
 
-    fn other_method(&mut self, method: Method<'_>, session: &mut Session) -> Result {
-        let reply = match method {
-            Method::ChannelOpen => return Err(refusal!(ChannelError, "second 'channel.open' seen")),
-            Method::ChannelClose { .. } => {
-                self.release(session);
-                return self.await_all(Phase::Closing, session);
-            }
-            Method::ChannelCloseOk => return Ok(()),
-            Method::ChannelFlow { active: true } => Method::ChannelFlowOk { active: true },
-            Method::ChannelFlow { active: false } => return Err(refusal!(NotImplemented, "active=false")),
-            Method::AccessRequest { .. } => Method::AccessRequestOk,
-            Method::BasicQos { prefetch_size: 0, prefetch_count, global } => {
-                self.set_prefetch(prefetch_count, global, session);
-                Method::BasicQosOk
-            }
-            Method::BasicQos { prefetch_size, .. } => {
-                return Err(refusal!(NotImplemented, "prefetch_size!=0 ({prefetch_size})"));
-            }
-            Method::BasicConsume { queue, consumer_tag, no_ack, exclusive, no_wait, arguments, .. } => {
-                return self.consume(
-                    queue,
-                    consumer_tag,
-                    consume::Options { no_ack, exclusive, no_wait, arguments },
-                    session,
-                );
-            }
-            Method::BasicCancel { consumer_tag, no_wait } => {
-                return self.cancel(consumer_tag, no_wait, session);
-            }
-            // Some clients answer the broker's `basic.cancel`.
-            Method::BasicCancelOk { .. } => return Ok(()),
-            Method::BasicGet { queue, no_ack } => return self.get(queue, no_ack, session),
-            Method::BasicRecover { requeue: false } | Method::BasicRecoverAsync { requeue: false } => {
-                return Err(refusal!(NotImplemented, "requeue=false"));
-            }
-            Method::BasicRecoverAsync { .. } => {
-                self.recover(session);
-                return Ok(());
-            }
-            Method::BasicRecover { .. } => {
-                self.recover(session);
-                Method::BasicRecoverOk
-            }
-            Method::ConfirmSelect { no_wait } => {
-                match self.mode {
-                    Mode::Transaction(_) => {
-                        return Err(refusal!(PreconditionFailed, "cannot switch from tx to confirm mode"));
-                    }
-                    Mode::Plain => self.mode = Mode::Confirm(Confirms::default()),
-                    Mode::Confirm(_) => {}
-                }
-                if no_wait {
-                    return Ok(());
-                }
-                Method::ConfirmSelectOk
-            }
-            Method::TxSelect => {
-                match self.mode {
-                    Mode::Confirm(_) => {
-                        return Err(refusal!(PreconditionFailed, "cannot switch from confirm to tx mode"));
-                    }
-                    Mode::Plain => self.mode = Mode::Transaction(Transaction::default()),
-                    Mode::Transaction(_) => {}
-                }
-                Method::TxSelectOk
-            }
-            Method::TxCommit => return self.commit(session),
-            Method::TxRollback => {
-                self.roll_back()?;
-                Method::TxRollbackOk
-            }
-            method => {
-                let operation = topology::start(method, &self.last_queue, session)?;
-                self.operate(operation, session);
-                return Ok(());
-            }
-        };
-        self.send(&reply, session);
-        Ok(())
-    }
-
     fn operate(
         &mut self,
         operation: impl Future<Output = Result<Outcome>> + Send + 'static,
@@ -287,6 +222,10 @@ impl Channel {
     pub fn operation_done(&mut self, outcome: Outcome, session: &mut Session) -> Result {
         self.phase = Phase::Ready;
         match outcome {
+            Outcome::Admitted(seat) => {
+                self.seat = Some(seat);
+                self.send(&Method::ChannelOpenOk, session);
+            }
             Outcome::Reply(reply) => reply.into_iter().for_each(|reply| self.send(&reply, session)),
             Outcome::Declared { name, message_count, consumer_count, no_wait } => {
                 if !no_wait {

@@ -23,6 +23,7 @@ use crate::{
 };
 
 const MAX_CACHED_ROUTES: usize = 4096;
+const MAX_ROUTING_KEYS: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub struct Address<'a> {
@@ -168,6 +169,9 @@ impl Channel {
             rewritten.as_ref().map_or((raw_properties, &[][..]), |(sent, hidden)| (sent, hidden));
         let message =
             Message { exchange, routing_key, hidden_keys, properties: properties_sent, body, ttl_ms };
+        if session.tracing {
+            session.trace_publish(self.id.number, &message, &targets);
+        }
         let route = Routed { targets, class: (&properties).into(), mandatory };
         let Mode::Transaction(transaction) = &mut self.mode else {
             self.dispatch(&message, &route, session);
@@ -276,6 +280,12 @@ fn route(address: Address<'_>, properties: &Properties<'_>, session: &mut Sessio
         }
         keys.extend(routing::extra_keys(header));
     }
+    if keys.len() > MAX_ROUTING_KEYS {
+        return Err(refusal!(
+            PreconditionFailed,
+            "CC and BCC make more than {MAX_ROUTING_KEYS} routing keys"
+        ));
+    }
     let mut name = SmallVec::<[u8; 128]>::from_slice(&[address.exchange.len() as u8]);
     name.extend_from_slice(address.exchange);
     name.extend_from_slice(address.routing_key);
@@ -290,6 +300,9 @@ fn route(address: Address<'_>, properties: &Properties<'_>, session: &mut Sessio
         if vhost.exchanges.get(exchange).ok_or_else(|| resource.not_found())?.spec.internal {
             return Err(refusal!(AccessRefused, "cannot publish to internal {resource}"));
         }
+    }
+    if cached.is_none() || keys.len() > 1 {
+        visitor.check_topics(Right::Write, exchange, &keys, &mut session.topic_patterns)?;
     }
     let targets = Arc::new(routing::route(
         &visitor.state,

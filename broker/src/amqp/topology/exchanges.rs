@@ -9,7 +9,7 @@ use super::{check_forwarding, check_not_reserved, check_same, check_same_argumen
 use crate::{
     amqp::{
         errors::{Resource, Result, refusal},
-        session::Visitor,
+        visitor::Visitor,
     },
     auth::Right,
     routing::headers,
@@ -121,7 +121,8 @@ impl Link {
         visitor.check(Right::Write, self.target(visitor))?;
         check_not_default(&self.source)?;
         check_not_default(&self.target)?;
-        visitor.check(Right::Read, visitor.exchange(&self.source))
+        visitor.check(Right::Read, visitor.exchange(&self.source))?;
+        visitor.check_topics(Right::Read, &self.source, &[self.key.as_bytes()], &mut Default::default())
     }
 
     fn check_owner(&self, visitor: &Visitor) -> Result {

@@ -16,11 +16,14 @@ use leveret_proto::{
 use super::{
     errors::{Resource, Result, refusal, text},
     generated_name,
-    session::{Session, Visitor},
+    session::Session,
+    visitor::Visitor,
 };
-use crate::auth::Right;
+use crate::{auth::Right, quota::Seat};
 
 pub enum Outcome {
+    /// The channel is within its user's limit.
+    Admitted(Seat),
     /// `None` for no-wait.
     Reply(Option<Method<'static>>),
     Declared {

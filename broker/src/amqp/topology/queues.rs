@@ -14,7 +14,7 @@ use crate::{
     amqp::{
         direct_reply,
         errors::{Resource, Result, refusal},
-        session::Visitor,
+        visitor::Visitor,
     },
     auth::Right,
 };
