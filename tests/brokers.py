@@ -1,6 +1,8 @@
 """Starts Leveret and RabbitMQ on loopback, for the benchmarks and the client tests."""
 
+import base64
 import contextlib
+import json
 import os
 import random
 import secrets
@@ -15,6 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "leveret-bench"
@@ -86,6 +89,15 @@ def is_ready(http_url: str) -> bool:
     return True
 
 
+def manage(http_url: str, path: str, verb: str = "GET", body: Any = None) -> Any:
+    """Calls the management API as guest. The path is what follows /api/."""
+    headers = {"authorization": f"Basic {base64.b64encode(b'guest:guest').decode()}"}
+    headers["content-type"] = "application/json"
+    data = None if body is None else json.dumps(body).encode()
+    with HTTP.open(urllib.request.Request(f"{http_url}/api/{path}", data, headers, method=verb), timeout=30) as answer:
+        return json.loads(answer.read() or "null")
+
+
 @contextlib.contextmanager
 def running(
     command: Sequence[str | Path],
@@ -93,8 +105,8 @@ def running(
     ready: Callable[[], bool],
     stop_signal: int,
     environment: dict[str, str] | None = None,
-) -> Iterator[None]:
-    """Runs a command in a process group of its own, from when `ready()` holds until the block ends."""
+) -> Iterator[int]:
+    """Runs a command in a process group of its own, from when `ready()` holds until the block ends. Gives its id."""
     with log.open("w") as output:
         process = subprocess.Popen(
             command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
@@ -104,8 +116,9 @@ def running(
         while not ready():
             if process.poll() is not None or time.monotonic() > deadline:
                 sys.exit(f"{command[0]} did not start:\n{log.read_text(errors='replace')[-2000:]}")
-            time.sleep(0.1)
-        yield
+            # Short, since start-up is timed through this.
+            time.sleep(0.005)
+        yield process.pid
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, stop_signal)
