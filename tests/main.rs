@@ -2,5 +2,9 @@
 
 mod cluster;
 mod commands;
+#[path = "fuzz/seeded.rs"]
+pub mod fuzz;
 pub mod harness;
 mod protocol;
+#[cfg(target_os = "linux")]
+mod soak;

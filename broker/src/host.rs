@@ -57,6 +57,7 @@ impl Host {
         if https_tls.certificate.is_none() {
             (https_tls.certificate, https_tls.key) =
                 (settings.tls.certificate.clone(), settings.tls.key.clone());
+            https_tls.authorities = https_tls.authorities.or(settings.tls.authorities.clone());
         }
         let host = Self {
             name: settings.node_name.clone().unwrap_or_else(config::host_name),

@@ -4,12 +4,6 @@ use std::net::TcpListener;
 
 use crate::harness::*;
 
-fn configure(node: &mut Node, text: &str) {
-    let path = node.home.join("leveret.conf");
-    std::fs::write(&path, text).unwrap();
-    node.flags = vec![format!("--config={}", path.display())];
-}
-
 #[test]
 fn mistake_in_the_file_stops_the_start_and_is_named() {
     let mut cluster = Cluster::plan(1);
@@ -29,7 +23,7 @@ fn mistake_in_the_file_stops_the_start_and_is_named() {
         (&alone, "secret"),
         (&format!("{alone}\ncluster.secret = short"), "32"),
     ] {
-        configure(node, text);
+        node.configure(text);
         run(&mut node.command()).assert_failure(1, cause);
     }
     node.flags = vec!["--config=/missing/leveret.conf".into()];
@@ -40,7 +34,7 @@ fn mistake_in_the_file_stops_the_start_and_is_named() {
 fn flag_beats_variable_which_beats_the_file() {
     let mut cluster = Cluster::plan(1);
     let node = &mut cluster["n1"];
-    configure(node, "node_name = file\ndefault_user = file\ndefault_vhost = 'from#file' # note\n");
+    node.configure("node_name = file\ndefault_user = file\ndefault_vhost = 'from#file' # note\n");
     node.user = "variable";
     node.flags.push("--node-name=flag".into());
     node.start();
@@ -59,4 +53,46 @@ fn port_or_folder_in_use_stops_the_start() {
     node.stop();
     node.amqp = taken.local_addr().unwrap();
     run(&mut node.command()).assert_failure(1, &format!("cannot listen on {} (--amqp-listen)", node.amqp));
+}
+
+#[test]
+fn one_rabbitmq_file_starts_a_cluster_on_every_node() {
+    let mut cluster = Cluster::plan(3);
+    let member = |(node, number): (&Node, u8)| {
+        format!("cluster_formation.classic_config.nodes.{number} = {}@{}\n", node.name, node.cluster)
+    };
+    let members: String = cluster.nodes.iter().zip(1..).map(member).collect();
+    for node in &mut cluster.nodes {
+        node.variables.retain(|(name, _)| *name != "LEVERET_PEERS");
+        node.variables.push(("LEVERET_NODE_NAME", format!("{}@127.0.0.1", node.name)));
+        node.configure(&format!(
+            "{members}net_ticktime = 60\nhipe_compile = false\nlog.console.formatter = json"
+        ));
+    }
+    cluster.start_all();
+    assert_eq!(cluster["n2"].api("GET", "nodes", "").1.as_array().unwrap().len(), 3);
+    cluster["n1"].stop();
+    let log = cluster["n1"].log();
+    let lines = log.lines().filter(|line| !line.starts_with("(exit code"));
+    let lines: Vec<serde_json::Value> = lines.map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(
+        lines[0]["message"],
+        "ignoring keys that mean something only to Erlang: net_ticktime, hipe_compile"
+    );
+}
+
+#[test]
+fn check_shows_the_outcome_and_starts_nothing() {
+    let mut cluster = Cluster::plan(1);
+    let node = &mut cluster["n1"];
+    node.configure("disk_free_limit.absolute = 2GB\ndefault_pass = hidden\nlog.file = rabbit.log");
+    let outcome = run(node.command().arg("--check").env_remove("LEVERET_DEFAULT_PASS"));
+    assert!(
+        outcome.stderr.contains("no effect in Leveret: log.file")
+            && !format!("{outcome:?}").contains("hidden")
+    );
+    assert!(outcome.success().contains("below 2000000000 bytes free"));
+    assert!(!node.data_dir.exists());
+    node.configure("listeners.ssl.default = 5671");
+    run(node.command().arg("--check")).assert_failure(1, "a TLS listener needs ssl_options.certfile");
 }

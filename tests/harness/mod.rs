@@ -12,7 +12,7 @@ mod waiting;
 pub use client::{Client, number, persistent, reply_code, table};
 pub use cluster::{Cluster, TWO_COPIES};
 pub use load::{Load, Tally};
-pub use node::{Node, Queue, SECRET};
+pub use node::{Node, Queue, SECRET, files_under};
 pub use process::{Outcome, Process, leveret, run};
 pub use proxy::Proxy;
 pub use resources::{Ports, Turn};

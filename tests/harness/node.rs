@@ -59,6 +59,12 @@ impl Queue {
     }
 }
 
+/// Folders too, and at any depth.
+pub fn files_under(path: &std::path::Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(path).into_iter().flatten().flatten();
+    entries.flat_map(|entry| files_under(&entry.path())).chain([path.to_owned()]).collect()
+}
+
 fn escaped(name: &str) -> String {
     utf8_percent_encode(name, NON_ALPHANUMERIC).to_string()
 }
@@ -93,6 +99,27 @@ impl Node {
         ]);
         command.envs(self.variables.clone());
         command
+    }
+
+    /// Gives the node a file of settings, in place of its flags.
+    pub fn configure(&mut self, text: &str) {
+        let path = self.home.join(format!("{}-leveret.conf", self.name));
+        std::fs::write(&path, text).unwrap();
+        self.flags = vec![format!("--config={}", path.display())];
+    }
+
+    /// Resident bytes that no file backs. Linux only, as is `descriptors`.
+    pub fn memory(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let kibibytes =
+            status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB"));
+        kibibytes.unwrap().parse::<u64>().unwrap() << 10
+    }
+
+    /// What each open descriptor stands for.
+    pub fn descriptors(&self) -> Vec<PathBuf> {
+        let entries = std::fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap();
+        entries.filter_map(|entry| entry.ok()?.path().read_link().ok()).collect()
     }
 
     /// Does not wait for the node, which may need others first.

@@ -11,7 +11,7 @@ pub const CLOSE: Method<'_> =
 macro_rules! table {
     ($($key:literal: $value:expr),* $(,)?) => { leveret_proto::amqp::Table::new()$(.with($key, $value))* };
 }
-pub(super) use table;
+pub(crate) use table;
 
 pub fn persistent<'a>() -> Properties<'a> {
     Properties { delivery_mode: Some(2), ..Properties::default() }

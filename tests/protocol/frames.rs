@@ -147,10 +147,7 @@ fn churn_on_one_connection_leaves_memory_flat() {
             client.renew_channel();
             client.call(&delete(&name));
         }
-        let status = std::fs::read_to_string(format!("/proc/{}/status", cluster["n1"].pid())).unwrap();
-        let kibibytes =
-            status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB"));
-        kibibytes.unwrap().parse::<u64>().unwrap() << 10
+        cluster["n1"].memory()
     };
     let (warm, later) = (churn(0..200), churn(200..600));
     assert!(later < warm + (20 << 20), "memory grew from {warm} to {later} bytes");

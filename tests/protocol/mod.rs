@@ -2,20 +2,22 @@
 
 mod access;
 mod across_nodes;
-mod calls;
+pub mod calls;
 mod consumers;
 mod frames;
 mod lifetimes;
 mod restarts;
 mod routing;
-mod wire;
+mod strangers;
+mod tls;
+pub mod wire;
 
 use self::wire::Login;
 use crate::harness::{Cluster, Node};
 
 type Check = (&'static str, fn(&Login));
 
-fn guest(node: &Node) -> Login {
+pub fn guest(node: &Node) -> Login {
     Login::guest(node.amqp, "/")
 }
 

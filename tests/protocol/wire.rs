@@ -2,8 +2,9 @@
 
 use std::{
     collections::VecDeque,
-    io::{BufReader, Read, Write},
+    io::{BufRead, BufReader, Read, Write},
     net::{SocketAddr, TcpStream},
+    sync::Arc,
     time::Duration,
 };
 
@@ -11,6 +12,8 @@ use leveret_proto::amqp::{
     ContentHeader, Method, Properties, Table, Value,
     frame::{PROTOCOL_HEADER, write_content, write_method},
 };
+
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -22,11 +25,22 @@ pub struct Login {
     pub response: Vec<u8>,
     pub frame_max: u32,
     pub understands_cancel: bool,
+    /// Sent before all else.
+    pub preamble: Vec<u8>,
+    pub tls: Option<Arc<ClientConfig>>,
+}
+
+pub trait Stream: Read + Write + Send {}
+
+impl<T: Read + Write + Send> Stream for T {}
+
+pub fn secured(socket: TcpStream, tls: Arc<ClientConfig>) -> Box<dyn Stream> {
+    Box::new(StreamOwned::new(ClientConnection::new(tls, "localhost".try_into().unwrap()).unwrap(), socket))
 }
 
 /// Works on channel 1, and opens it again whenever the broker has closed it.
 pub struct Client {
-    socket: BufReader<TcpStream>,
+    socket: BufReader<Box<dyn Stream>>,
     frame_max: u32,
     /// What came unasked while a reply was awaited.
     pub backlog: VecDeque<Received>,
@@ -51,23 +65,40 @@ pub struct Refusal {
 impl Login {
     pub fn guest(address: SocketAddr, vhost: &str) -> Self {
         let (vhost, response) = (vhost.to_owned(), b"\0guest\0guest".to_vec());
-        Self { address, vhost, mechanism: "PLAIN", response, frame_max: 131_072, understands_cancel: true }
+        Self {
+            address,
+            vhost,
+            mechanism: "PLAIN",
+            response,
+            frame_max: 131_072,
+            understands_cancel: true,
+            preamble: Vec::new(),
+            tls: None,
+        }
     }
 
     pub fn dial(&self) -> Client {
-        let socket = TcpStream::connect(self.address).unwrap();
+        let mut socket = TcpStream::connect(self.address).unwrap();
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        let socket = BufReader::new(socket);
+        socket.write_all(&self.preamble).unwrap();
+        let socket = BufReader::new(match self.tls.clone() {
+            Some(tls) => secured(socket, tls),
+            None => Box::new(socket),
+        });
         Client { socket, frame_max: self.frame_max, backlog: VecDeque::new(), published: None }
     }
 
     pub fn try_connect(&self) -> Result<Client, Refusal> {
         let mut client = self.dial();
         client.send_bytes(&PROTOCOL_HEADER);
+        if client.socket.fill_buf().ok().is_none_or(<[u8]>::is_empty) {
+            return Err(Refusal { code: 0, text: "no answer".into(), ends_connection: true });
+        }
         client.reply()?;
         let capabilities = Table::new()
             .with("consumer_cancel_notify", self.understands_cancel)
+            .with("connection.blocked", true)
             .with("authentication_failure_close", true);
         let start = Method::ConnectionStartOk {
             client_properties: Table::new().with("capabilities", capabilities),

@@ -11,9 +11,9 @@ fn kilobytes(file: &str, field: &str) -> Option<u64> {
     value.trim().strip_suffix(" kB")?.parse::<u64>().ok().map(|count| count << 10)
 }
 
-/// The process's resident memory. `None` on a system without `/proc`.
+/// The process's resident memory, but for mapped files, which the system can drop. `None` on a system without `/proc`.
 pub fn memory_used() -> Option<u64> {
-    kilobytes("/proc/self/status", "VmRSS:")
+    kilobytes("/proc/self/status", "RssAnon:")
 }
 
 /// The machine's memory, or less if a control group says so.

@@ -160,7 +160,9 @@ impl Socket {
     ) -> io::Result<bool> {
         let count = poll_fn(|context| {
             if let Some(most) = most.as_ref().map(|most| most()) {
-                self.read_bytes = self.read_bytes.min(most);
+                if self.read_bytes > most && self.input.len() < MAX_READ_BYTES {
+                    (self.input, self.read_bytes) = (self.input[..].into(), most);
+                }
                 self.input.reserve(self.read_bytes);
                 let mut room = (&mut self.input).limit(most);
                 if let Poll::Ready(count) = pin!(self.stream.read_buf(&mut room)).poll(context) {

@@ -16,6 +16,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
+pub use chaos::script::Script;
 use clap::{Parser, Subcommand};
 
 #[derive(Parser)]

@@ -22,7 +22,11 @@ pub fn parse(file: &str, text: &str) -> Result<Vec<Entry>> {
         }
         let (key, value) = split(line).with_context(|| place.clone())?;
         let Some(apply) = look_up(key) else {
-            bail!("{place}: there is no setting '{key}'; the nearest is '{}'", nearest_key(key));
+            bail!(
+                "{place}: there is no setting '{}'; the nearest is '{}'",
+                key.escape_debug(),
+                nearest_key(key)
+            );
         };
         let name = SETTINGS.iter().find(|setting| setting.key == key).map_or("", |setting| setting.name);
         entries.push(Entry { name, apply, value: value.to_owned(), origin: format!("{place}: {key}") });

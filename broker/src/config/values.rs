@@ -26,12 +26,12 @@ pub fn items(value: &str) -> impl Iterator<Item = &str> {
 }
 
 pub fn one_of(value: &str, words: &[&'static str]) -> Parsed<&'static str> {
-    let found = words.iter().find(|word| **word == value).copied();
+    let found = words.iter().find(|word| word.eq_ignore_ascii_case(value)).copied();
     found.ok_or_else(|| format!("'{value}' is not supported; use {}", words.join(" or ")))
 }
 
 pub fn boolean(value: &str) -> Parsed<bool> {
-    value.parse().map_err(|_| format!("'{value}' is neither true nor false"))
+    value.to_ascii_lowercase().parse().map_err(|_| format!("'{value}' is neither true nor false"))
 }
 
 pub fn number<T: FromStr + PartialOrd + Display>(value: &str, range: RangeInclusive<T>) -> Parsed<T> {

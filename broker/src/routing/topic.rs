@@ -29,8 +29,11 @@ pub fn collect<'a>(exchange: &'a Exchange, key: &str, routes: &mut Vec<&'a Route
             }
             pattern.push('.');
             if exists(&pattern) {
+                // A `#` that has reached this word before has also reached all later ones.
                 pending.extend(
-                    reaches.map(|reach| (pattern.clone(), reach)).filter(|state| seen.insert(state.clone())),
+                    reaches
+                        .map(|reach| (pattern.clone(), reach))
+                        .take_while(|state| seen.insert(state.clone())),
                 );
             }
         }
@@ -99,8 +102,8 @@ mod tests {
 
     #[test]
     fn many_wildcards_do_not_explode() {
-        let (exchange, mut found) = (exchange(&["#.".repeat(40) + "z"]), Vec::new());
-        collect(&exchange, &("a.".repeat(40) + "z"), &mut found);
+        let (exchange, mut found) = (exchange(&["#.".repeat(127) + "z"]), Vec::new());
+        collect(&exchange, &(".".repeat(254) + "z"), &mut found);
         assert_eq!(found.len(), 1);
     }
 }

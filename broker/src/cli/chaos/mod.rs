@@ -6,7 +6,7 @@ mod nodes;
 mod page;
 mod proxy;
 mod report;
-mod script;
+pub mod script;
 mod traffic;
 mod view;
 
@@ -46,6 +46,9 @@ pub struct Options {
     /// Use three ports for each node, from this one up [default: any that are free]
     #[arg(long, value_name = "PORT")]
     first_port: Option<u16>,
+    /// Print the script as it is understood, and run nothing
+    #[arg(long)]
+    check: bool,
     /// Print only the verdict, as JSON
     #[arg(long)]
     json: bool,
@@ -60,8 +63,12 @@ pub fn run(options: Options) -> Result<()> {
         Some((_, text)) => (*text).to_owned(),
         None => std::fs::read_to_string(name).with_context(|| format!("cannot read the script {name}"))?,
     };
-    let mut script = Script::parse(text.trim_start_matches('\u{feff}')).with_context(|| name.clone())?;
+    let mut script = Script::parse(&text).with_context(|| name.clone())?;
     script.load.rate = options.rate.unwrap_or(script.load.rate);
+    if options.check {
+        print!("{script}");
+        return Ok(());
+    }
     interrupt::catch()?;
     if !script.endpoints.is_empty() {
         return judge(&options, &script, Nodes::existing(&script));

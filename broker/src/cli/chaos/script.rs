@@ -1,6 +1,7 @@
 //! Reads a chaos script. Pure. Composite steps are spelt out here, so that a run is a plain list of steps.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -125,7 +126,7 @@ fn duration(text: &str) -> Result<Duration> {
     parsed.with_context(|| format!("'{text}' is not a time such as 500ms, 2s or 5m, of a week at most"))
 }
 
-fn number<T: std::str::FromStr + PartialOrd + std::fmt::Display>(text: &str, min: T, max: T) -> Result<T> {
+fn number<T: std::str::FromStr + PartialOrd + fmt::Display>(text: &str, min: T, max: T) -> Result<T> {
     let parsed = text.parse().ok().filter(|number| min <= *number && *number <= max);
     parsed.with_context(|| format!("'{text}' is not a whole number from {min} to {max}"))
 }
@@ -140,7 +141,7 @@ impl Script {
             load: Load { rate: 2000, size: 256, backlog: 1000 },
             steps: Vec::new(),
         };
-        for (line, text) in (1..).zip(text.lines()) {
+        for (line, text) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
             script.read_line(line, text.trim()).with_context(|| format!("line {line}"))?;
         }
         ensure!(!script.steps.is_empty(), "the script has no steps");
@@ -159,6 +160,7 @@ impl Script {
     }
 
     fn read_line(&mut self, line: usize, text: &str) -> Result<()> {
+        ensure!(!text.contains('\r'), "it ends with CR alone; save the file with LF or CRLF");
         let words: Vec<_> = text.split_whitespace().take_while(|word| !word.starts_with('#')).collect();
         let after = |word: &str| text.split_once(word).map_or("", |(_, rest)| rest.trim());
         let is_setting = matches!(words.first(), Some(&("nodes" | "node" | "command" | "policy" | "load")));
@@ -226,7 +228,11 @@ impl Script {
             _ if WORDS.contains(&words[0]) => bail!("expected {}", usage(words[0])),
             _ => {
                 let nearest = WORDS.iter().min_by_key(|known| strsim::damerau_levenshtein(known, words[0]));
-                bail!("unknown word '{}'; the nearest is '{}'", words[0], nearest.unwrap_or(&""))
+                bail!(
+                    "unknown word '{}'; the nearest is '{}'",
+                    words[0].escape_debug(),
+                    nearest.unwrap_or(&"")
+                )
             }
         })
     }
@@ -286,6 +292,31 @@ impl Script {
             }
             None => Ok(()),
         }
+    }
+}
+
+/// With every composite step spelt out.
+impl fmt::Display for Script {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Load { rate, size, backlog } = self.load;
+        writeln!(
+            out,
+            "nodes {}\npolicy {}\nload rate={rate} size={size} backlog={backlog}",
+            self.names.join(" "),
+            self.policy
+        )?;
+        let name = |target: &Target| match target {
+            Target::Node(index) => self.names[*index].clone(),
+            Target::RaftLeader => "raft-leader".into(),
+            role => format!("{role:?}").to_lowercase(),
+        };
+        self.steps.iter().try_for_each(|(_, step)| match step {
+            Step::Wait(time) => writeln!(out, "wait {time:?}"),
+            Step::WaitUntil(time) => writeln!(out, "wait until {time:?}"),
+            Step::Do(action, target) => writeln!(out, "{} {}", action.name(), name(target)),
+            Step::Cut(one, other) => writeln!(out, "partition {} from {}", name(one), name(other)),
+            Step::AwaitCopies => writeln!(out, "await-copies"),
+        })
     }
 }
 
