@@ -6,11 +6,20 @@ use std::{
 };
 
 use anyhow::Result;
-use leveret_cluster::{Cluster, metadata};
+use leveret_cluster::{Cluster, metadata, metadata::state::Name};
+use leveret_proto::amqp::AmqpError;
 use tokio::task::JoinSet;
 
 use crate::{
-    alarms::Alarms, amqp::Listener, dead_letter, door::Door, host::Host, lock, queries, quota::Quotas,
+    alarms::Alarms,
+    amqp::{Direct, Listener},
+    dead_letter,
+    door::Door,
+    host::Host,
+    lock,
+    metrics::Surveyor,
+    queries,
+    quota::Quotas,
     registry::Registry,
 };
 
@@ -24,6 +33,7 @@ pub struct Node {
     /// All of the process's, by RabbitMQ's name for the protocol.
     pub listeners: Arc<[(&'static str, SocketAddr)]>,
     pub(crate) quotas: Arc<Quotas>,
+    pub surveyor: Arc<Surveyor>,
     amqp: Listener,
     tasks: Arc<Mutex<JoinSet<()>>>,
 }
@@ -42,19 +52,40 @@ impl Node {
         tracing::info!("listening for {}", described.join(", "));
         let (cluster, dead_letters) = Cluster::start(config).await?;
         let (registry, quotas) = (Arc::<Registry>::default(), Arc::<Quotas>::default());
+        let listeners = Arc::<[_]>::from(listeners);
         let node = Self {
+            surveyor: Surveyor::new(
+                cluster.clone(),
+                registry.clone(),
+                host.alarms.clone(),
+                listeners.clone(),
+            ),
             amqp: Listener::start(host, cluster.clone(), registry.clone(), quotas.clone(), doors),
             cluster,
             registry,
             quotas,
             alarms: host.alarms.clone(),
-            listeners: listeners.into(),
+            listeners,
             tasks: Arc::default(),
         };
         node.spawn(dead_letter::run(node.cluster.clone(), dead_letters));
         node.spawn(node.alarms.clone().spread(node.cluster.clone()));
+        node.spawn(node.surveyor.clone().keep_sampling());
         queries::serve(&node);
         Ok(node)
+    }
+
+    pub fn cluster_name(&self) -> String {
+        self.amqp.shared.cluster_name()
+    }
+
+    pub(crate) async fn connect(
+        &self,
+        user: Name,
+        vhost: Name,
+        peer: SocketAddr,
+    ) -> Result<Direct, AmqpError> {
+        Direct::open(self.amqp.shared.clone(), user, vhost, peer).await
     }
 
     /// The task ends with the node.

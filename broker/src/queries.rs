@@ -8,7 +8,7 @@ use leveret_cluster::Cluster;
 use leveret_proto::NodeId;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{alarms::Raised, node::Node, quota::Account};
+use crate::{alarms::Raised, metrics::Question, node::Node, quota::Account};
 
 #[derive(Serialize, Deserialize)]
 pub enum Query {
@@ -16,6 +16,7 @@ pub enum Query {
     Alarms(NodeId, Raised),
     /// Answered by a `Usage` for each.
     Usage(Vec<Account>),
+    Figures(Question),
 }
 
 async fn answer(node: Node, query: Query) -> Bytes {
@@ -24,11 +25,12 @@ async fn answer(node: Node, query: Query) -> Bytes {
             node.alarms.hear(from, raised);
             encode(&())
         }
+        Query::Figures(question) => node.surveyor.answer(question).await,
         Query::Usage(accounts) => encode(&node.quotas.usage(&accounts)),
     }
 }
 
-fn encode(value: &impl Serialize) -> Bytes {
+pub fn encode(value: &impl Serialize) -> Bytes {
     serde_json::to_vec(value).unwrap_or_default().into()
 }
 

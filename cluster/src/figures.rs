@@ -21,6 +21,8 @@ pub struct QueueReport {
     pub damaged: u64,
     /// When the message at the head was queued, in Unix milliseconds.
     pub head_queued_at_ms: Option<u64>,
+    /// The one that gets messages, where only one may.
+    pub active_consumer: Option<(NodeId, u64)>,
     pub traffic: Traffic,
     pub mirrors: Vec<MirrorReport>,
 }

@@ -18,6 +18,7 @@ use crate::{
     alarms::Raised,
     auth::Gatekeeper,
     config::Settings,
+    definitions::policies::{CLUSTER_NAME, global_parameter},
     door::{Door, Lobby},
     host::Host,
     lock,
@@ -50,9 +51,20 @@ pub struct Shared {
     pub service: watch::Sender<Service>,
 }
 
+impl Shared {
+    /// What `set_cluster_name` has said beats the settings.
+    pub fn cluster_name(&self) -> String {
+        let metadata = &self.cluster.metadata;
+        let set = global_parameter(&metadata.state(), CLUSTER_NAME)
+            .and_then(|name| name.as_str().map(String::from));
+        set.or_else(|| self.settings.cluster_name.clone())
+            .unwrap_or_else(|| format!("leveret-{:x}", metadata.status().cluster.unwrap_or(0)))
+    }
+}
+
 #[derive(Clone)]
 pub struct Listener {
-    service: watch::Sender<Service>,
+    pub shared: Arc<Shared>,
     tasks: Arc<Mutex<JoinSet<()>>>,
 }
 
@@ -86,23 +98,23 @@ impl Listener {
             let serve = |stream, origin, place| opening::serve(shared, stream, origin, place);
             tasks.spawn(door.serve(lobby.clone(), stopping(), serve));
         }
-        let stopping = stopping();
+        let (stopping, supervised) = (stopping(), shared.clone());
         tasks.spawn(async move {
             tokio::select! {
-                () = supervise(&shared) => {}
+                () = supervise(&supervised) => {}
                 () = stopping => {}
             }
         });
-        Self { service, tasks: Arc::new(tasks.into()) }
+        Self { shared, tasks: Arc::new(tasks.into()) }
     }
 
     pub fn is_open(&self) -> bool {
-        *self.service.borrow() == Service::Open
+        *self.shared.service.borrow() == Service::Open
     }
 
     /// Returns when the listeners are closed and no connection is left.
     pub async fn stop(&self) {
-        self.service.send_replace(Service::Stopping);
+        self.shared.service.send_replace(Service::Stopping);
         let tasks = std::mem::take(&mut *lock(&self.tasks));
         tasks.join_all().await;
     }

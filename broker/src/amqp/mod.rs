@@ -6,6 +6,7 @@ mod budget;
 mod channel;
 mod confirms;
 mod connection;
+mod direct;
 mod direct_reply;
 mod errors;
 mod handshake;
@@ -18,6 +19,7 @@ mod trace;
 mod unacked;
 mod visitor;
 
+pub use direct::Direct;
 pub use handshake::Rules;
 pub use listener::Listener;
 

@@ -111,12 +111,12 @@ impl Opening<'_> {
         if header != PROTOCOL_HEADER {
             return Err(Failure::OtherProtocol);
         }
-        let Shared { cluster, settings, node_name, quotas, .. } = self.shared;
+        let Shared { cluster, settings, quotas, .. } = self.shared;
         let (metadata, rules) = (&cluster.metadata, &settings.rules);
         metadata.wait_for_lease().await;
         let mut offered = rules.mechanisms.clone();
         offered.retain(|mechanism| *mechanism != "EXTERNAL" || self.origin.certificate.is_some());
-        let cluster_name = settings.cluster_name.as_deref().unwrap_or(node_name);
+        let cluster_name = &self.shared.cluster_name();
         self.socket.send(&handshake::start(cluster_name, &offered.join(" "))).await?;
 
         let payload = self.next_method().await?;

@@ -112,7 +112,7 @@ impl Session {
         let owner = Owner { node: cluster.node, boot: cluster.boot, connection: client.port().0 };
         let (state, user, vhost) = (cluster.metadata.state(), terms.user.clone(), terms.vhost.clone());
         Self {
-            visitor: Visitor { cluster, state, user, vhost, owner },
+            visitor: Visitor { declares_on: cluster.node, cluster, state, user, vhost, owner },
             shared,
             registration,
             alarm: Raised::default(),

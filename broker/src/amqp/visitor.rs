@@ -6,6 +6,7 @@ use leveret_cluster::{
     Cluster,
     metadata::state::{ExchangeKind, Name, Owner, Pattern, Queue, State, TopicPattern, Vhost},
 };
+use leveret_proto::NodeId;
 use rustc_hash::FxHashMap;
 
 use super::errors::{Resource, Result, refusal};
@@ -22,6 +23,8 @@ pub struct Visitor {
     pub user: Name,
     pub vhost: Name,
     pub owner: Owner,
+    /// Where its new queues count as declared.
+    pub declares_on: NodeId,
 }
 
 impl Visitor {

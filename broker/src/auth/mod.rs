@@ -53,7 +53,7 @@ fn salted(algorithm: HashAlgorithm, salt: &[u8], password: &[u8]) -> String {
 }
 
 /// Takes as long for a user who does not exist, or who has no password.
-fn has_password(user: Option<&User>, password: &[u8]) -> bool {
+pub fn has_password(user: Option<&User>, password: &[u8]) -> bool {
     let (hash, algorithm) =
         user.map_or(("", HashAlgorithm::default()), |user| (&user.password_hash, user.algorithm));
     let stored = BASE64_STANDARD.decode(hash).unwrap_or_default();

@@ -1,5 +1,6 @@
 //! A client of the management API, Leveret's or RabbitMQ's.
 
+use std::net::{IpAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -7,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use ureq::http::{Method, Request, StatusCode};
+use ureq::http::{Method, Request, StatusCode, Uri};
 
 use super::endpoint::{Endpoint, Login};
 use crate::http::Pass;
@@ -19,6 +20,8 @@ pub struct Management {
     base: String,
     authorization: String,
     pub timeout: Duration,
+    /// The node's name, where that is known without asking.
+    pub node: Option<String>,
 }
 
 /// Where a queue's whole copies are.
@@ -39,11 +42,16 @@ impl Management {
             base: format!("http://{endpoint}/{}", endpoint.path).trim_end_matches('/').to_owned(),
             authorization: format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))),
             timeout: Duration::from_secs(10),
+            node: None,
         }
     }
 
     pub fn with_pass(pass: &Pass) -> Self {
-        Self { authorization: format!("Bearer {}", pass.token), ..Self::new(&pass.http.into()) }
+        Self {
+            authorization: format!("Bearer {}", pass.token),
+            node: Some(pass.node.clone()),
+            ..Self::new(&pass.http.into())
+        }
     }
 
     /// Any answer's status and body. `path` holds the unescaped segments after `/api`.
@@ -52,6 +60,17 @@ impl Management {
         method: &Method,
         path: &[&str],
         query: &str,
+        body: &str,
+    ) -> Result<(StatusCode, String)> {
+        self.call_with(method, path, query, &[], body)
+    }
+
+    pub fn call_with(
+        &self,
+        method: &Method,
+        path: &[&str],
+        query: &str,
+        headers: &[(&str, &str)],
         body: &str,
     ) -> Result<(StatusCode, String)> {
         // The path would then be that of another resource.
@@ -64,10 +83,18 @@ impl Management {
             .uri(&url)
             .header("authorization", &self.authorization)
             .header("content-type", "application/json");
+        let request =
+            headers.iter().fold(request, |request, (name, value)| request.header(*name, value.as_bytes()));
         let request = self.agent.configure_request(request.body(body)?).timeout_global(Some(self.timeout));
         let mut response = self.agent.run(request.build()).with_context(|| format!("{method} {url}"))?;
         let text = response.body_mut().with_config().read_to_string();
         Ok((response.status(), text.with_context(|| format!("{method} {url}"))?))
+    }
+
+    pub fn host(&self) -> Result<IpAddr> {
+        let uri: Uri = self.base.parse()?;
+        let mut addresses = uri.authority().context("no host")?.as_str().to_socket_addrs()?;
+        Ok(addresses.next().context("the host has no address")?.ip())
     }
 
     /// The body of a successful answer.

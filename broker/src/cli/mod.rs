@@ -44,11 +44,10 @@ enum Command {
 pub fn main() -> ExitCode {
     // `ctl` reads its own arguments, since its exit codes are RabbitMQ's.
     let arguments: Vec<OsString> = std::env::args_os().collect();
-    match arguments.as_slice() {
-        [program, rest @ ..] if Path::new(program).ends_with("rabbitmqctl") => {
-            return ctl::main("rabbitmqctl", rest);
-        }
-        [_, command, rest @ ..] if command == "ctl" => return ctl::main("leveret ctl", rest),
+    let is_run_as = |name: &&str| arguments.first().is_some_and(|program| Path::new(program).ends_with(name));
+    match (ctl::PROGRAMS.into_iter().find(is_run_as), arguments.as_slice()) {
+        (Some(program), [_, rest @ ..]) => return ctl::main(program, rest),
+        (_, [_, command, rest @ ..]) if command == "ctl" => return ctl::main("leveret ctl", rest),
         _ => {}
     }
     let result = match Arguments::parse_from(arguments).command {

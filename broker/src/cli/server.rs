@@ -13,6 +13,7 @@ use tracing::{info, warn};
 use tracing_subscriber::EnvFilter;
 
 use crate::config::{Entry, SETTINGS, Setting, Settings};
+use crate::definitions::{self, Document};
 use crate::door::{self, Lobby};
 use crate::host::Host;
 use crate::http::{self, Pass};
@@ -78,6 +79,7 @@ pub fn run(options: Options) -> Result<()> {
     start_log(&settings, options.check);
     settings.warn();
     let host = Host::new(settings)?;
+    let documents = host.settings.load_definitions.as_deref().map(definitions::read).transpose()?;
     if options.check {
         println!("{}The settings are valid.", describe(&host));
         return Ok(());
@@ -87,7 +89,7 @@ pub fn run(options: Options) -> Result<()> {
     // Whatever the node or a library writes may hold messages or password hashes.
     rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let result = runtime.block_on(serve(host));
+    let result = runtime.block_on(serve(host, documents));
     // A thread that waits on a hung disk must not keep the process alive.
     runtime.shutdown_background();
     result
@@ -164,26 +166,43 @@ fn raise_descriptor_limit() {
     }
 }
 
-async fn serve(host: Arc<Host>) -> Result<()> {
+async fn serve(host: Arc<Host>, documents: Option<Vec<Document>>) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let (settings, data_dir) = (&host.settings, &host.data_dir);
     // Held until the pass is written, which must not replace that of a running node.
     let folder = DataFolder::open(data_dir)?;
     let http = host.open_web_door("http", &settings.http, "--http-listen")?;
     let https = settings.https.map(|at| host.open_web_door("https", &at, "--https-listen")).transpose()?;
+    let metrics = settings
+        .prometheus
+        .map(|at| host.open_web_door("http/prometheus", &at, "prometheus.tcp.port"))
+        .transpose()?;
     let pass = Pass::new(&host.name, http.listener.local_addr()?);
     pass.save(data_dir).with_context(|| format!("cannot write to {}", data_dir.display()))?;
     drop(folder);
 
     info!(node = host.name, data = %data_dir.display(), "starting Leveret {}", env!("CARGO_PKG_VERSION"));
     host.start_app(None).await?;
-    let (router, lobby) = (http::router(http::Api { host: host.clone(), pass }), Lobby::new(true));
+    let api = Arc::new(http::Api { host: host.clone(), pass, loading: documents.is_some().into() });
+    let (router, lobby) = (http::router(api.clone()), Lobby::new(true));
+    if let Some(door) = metrics {
+        tokio::spawn(door::http::serve(door, lobby.clone(), http::metrics_router(api.clone())));
+    }
     for door in [http].into_iter().chain(https) {
         tokio::spawn(door::http::serve(door, lobby.clone(), router.clone()));
     }
     let supervised = host.clone();
     tokio::spawn(async move { supervised.supervise().await });
+    let load = async {
+        definitions::load_at_start(&host, &documents.unwrap_or_default()).await?;
+        api.loading.store(false, std::sync::atomic::Ordering::Release);
+        anyhow::Ok(())
+    };
     tokio::select! {
+        Err(cause) = load => {
+            host.stop_app().await;
+            return Err(cause);
+        }
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }

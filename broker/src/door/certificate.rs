@@ -42,6 +42,10 @@ impl Certificate {
         spelled(&self.0.issuer)
     }
 
+    pub fn expiry(&self) -> std::time::SystemTime {
+        std::time::SystemTime::UNIX_EPOCH + self.0.validity.not_after.to_unix_duration()
+    }
+
     pub fn validity(&self) -> String {
         format!("{} - {}", self.0.validity.not_before, self.0.validity.not_after)
     }

@@ -18,7 +18,7 @@ use std::{
 use anyhow::{Context, Result};
 pub use certificate::{Certificate, LoginFrom};
 pub use lobby::{Lobby, Place, open_sockets};
-pub use tls::{Tls, TlsSettings};
+pub use tls::{Tls, TlsSettings, expiry};
 use tokio::{
     io::AsyncWrite,
     net::{TcpListener, TcpSocket, TcpStream},

@@ -184,6 +184,13 @@ fn complete(chain: &mut Vec<CertificateDer<'static>>, authorities: &[Certificate
     }
 }
 
+/// When the first of a file's certificates expires.
+pub fn expiry(path: &Path) -> Result<std::time::SystemTime> {
+    let expiries =
+        certificates(path)?.into_iter().filter_map(|der| Some(super::Certificate::parse(&der)?.expiry()));
+    expiries.min().with_context(|| format!("{} holds no certificate that can be read", path.display()))
+}
+
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let found =
         CertificateDer::pem_slice_iter(config::read_text(path)?.as_bytes()).collect::<Result<Vec<_>, _>>();

@@ -12,10 +12,12 @@ use tracing::warn;
 
 use super::{Api, Error};
 use crate::auth::{self, Proof, Right};
-use crate::node::Node;
+use crate::{amqp::Direct, host::Host, node::Node};
 
 /// Outlasts an election, so that one does not show as an error.
 const LEASE_PATIENCE: Duration = Duration::from_secs(2);
+const PASS_HOLDER: &str = "ctl";
+const STOPPED: &str = "this node is stopped; start_app starts it";
 
 #[derive(Clone, Copy)]
 pub enum Role {
@@ -35,6 +37,18 @@ impl Role {
             Self::Administrator => false,
         }
     }
+
+    /// The holder of the pass has no tags, and every role.
+    fn check(self, tags: Option<&[Name]>) -> Result<(), Error> {
+        let reason = match self {
+            _ if tags.is_none_or(|tags| tags.iter().any(|tag| self.is_given_by(tag))) => return Ok(()),
+            Self::Management => "Not management user",
+            Self::Policymaker => "Not policymaker user",
+            Self::Monitoring => "Not monitor user",
+            Self::Administrator => "Not administrator user",
+        };
+        Err(Error::NotAuthorised(reason.into()))
+    }
 }
 
 /// Has logged in, with the `Management` role at least, on a node that is current.
@@ -44,30 +58,70 @@ pub struct Caller {
     pub state: Arc<State>,
     /// `None` is the holder of the node's pass, who may do anything.
     pub user: Option<(Name, User)>,
+    peer: SocketAddr,
+}
+
+/// Acts on the process. With the pass, that needs no running node.
+pub struct Operator {
+    pub api: Arc<Api>,
+    pub name: String,
+    /// `None` is the holder of the pass.
+    tags: Option<Vec<Name>>,
+}
+
+/// The scheme and the proof.
+fn authorization(parts: &Parts) -> Result<(&str, &str), Error> {
+    // A browser sends the password that it remembers with another site's form, too.
+    let site = parts.headers.get("sec-fetch-site");
+    if !parts.method.is_safe() && site.is_some_and(|site| site != "same-origin" && site != "none") {
+        return Err(Error::BadRequest("a page of another origin cannot make changes".into()));
+    }
+    let header = parts.headers.get(header::AUTHORIZATION).and_then(|header| header.to_str().ok());
+    header.and_then(|header| header.split_once(' ')).ok_or(Error::LoginFailed)
+}
+
+fn has_pass(api: &Api, (scheme, proof): (&str, &str)) -> bool {
+    scheme.eq_ignore_ascii_case("bearer") && api.pass.admits(proof)
 }
 
 impl FromRequestParts<Arc<Api>> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Error> {
-        let header = parts.headers.get(header::AUTHORIZATION).and_then(|header| header.to_str().ok());
-        let (scheme, proof) = header.and_then(|header| header.split_once(' ')).ok_or(Error::LoginFailed)?;
-        let has_pass = scheme.eq_ignore_ascii_case("bearer") && api.pass.admits(proof);
-        let node = api.host.node().ok_or_else(|| Error::Unavailable(super::health::NOT_CURRENT.into()))?;
+        let (scheme, proof) = authorization(parts)?;
+        let has_pass = has_pass(api, (scheme, proof));
+        let node = api.host.node().ok_or_else(|| Error::Unavailable(STOPPED.into()))?;
         let metadata = &node.cluster.metadata;
         if tokio::time::timeout(LEASE_PATIENCE, metadata.wait_for_lease()).await.is_err() {
             return Err(not_current(&node, has_pass));
         }
-        let user = match parts.extensions.get::<ConnectInfo<SocketAddr>>() {
+        let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>().ok_or(Error::LoginFailed)?.0;
+        let user = match scheme.eq_ignore_ascii_case("basic") {
             _ if has_pass => None,
-            Some(from) if scheme.eq_ignore_ascii_case("basic") => {
-                Some(log_in(api, &node, proof, from.0).await?)
-            }
-            _ => return Err(Error::LoginFailed),
+            true => Some(log_in(api, &node, proof, peer).await?),
+            false => return Err(Error::LoginFailed),
         };
-        let caller = Self { api: api.clone(), state: metadata.state(), node, user };
+        let caller = Self { api: api.clone(), state: metadata.state(), node, user, peer };
         caller.require(Role::Management)?;
         Ok(caller)
+    }
+}
+
+impl FromRequestParts<Arc<Api>> for Operator {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, Error> {
+        if has_pass(api, authorization(parts)?) {
+            return Ok(Self { api: api.clone(), name: PASS_HOLDER.into(), tags: None });
+        }
+        let caller = Caller::from_request_parts(parts, api).await?;
+        Ok(Self { name: caller.name().into(), api: caller.api, tags: caller.user.map(|(_, user)| user.tags) })
+    }
+}
+
+impl Operator {
+    pub fn host(&self, role: Role) -> Result<&Arc<Host>, Error> {
+        role.check(self.tags.as_deref()).map(|()| &self.api.host)
     }
 }
 
@@ -101,20 +155,22 @@ fn not_current(node: &Node, has_pass: bool) -> Error {
 
 impl Caller {
     fn has(&self, role: Role) -> bool {
-        self.user.as_ref().is_none_or(|(_, user)| user.tags.iter().any(|tag| role.is_given_by(tag)))
+        self.require(role).is_ok()
     }
 
     pub fn require(&self, role: Role) -> Result<(), Error> {
-        let reason = match role {
-            Role::Management => "Not management user",
-            Role::Policymaker => "Not policymaker user",
-            Role::Monitoring => "Not monitor user",
-            Role::Administrator => "Not administrator user",
-        };
-        if self.has(role) { Ok(()) } else { Err(Error::NotAuthorised(reason.into())) }
+        role.check(self.user.as_ref().map(|(_, user)| &user.tags[..]))
     }
 
-    fn reaches(&self, vhost: &str, everywhere: Role) -> bool {
+    pub fn is_or_has(&self, user: &str, role: Role) -> bool {
+        self.name() == user || self.has(role)
+    }
+
+    pub fn require_unless_own(&self, user: &str, role: Role) -> Result<(), Error> {
+        if self.name() == user { Ok(()) } else { self.require(role) }
+    }
+
+    pub fn reaches(&self, vhost: &str, everywhere: Role) -> bool {
         self.has(everywhere)
             || self.user.as_ref().is_some_and(|(_, user)| user.permissions.contains_key(vhost))
     }
@@ -147,7 +203,21 @@ impl Caller {
 
     /// For the log.
     pub fn name(&self) -> &str {
-        self.user.as_ref().map_or("ctl", |(name, _)| name)
+        self.user.as_ref().map_or(PASS_HOLDER, |(name, _)| name)
+    }
+
+    /// For whatever an AMQP client could do too.
+    pub async fn channel(&self, vhost: &Name) -> Result<Direct, Error> {
+        self.vhost(vhost)?;
+        match &self.user {
+            Some((name, user)) if user.permissions.contains_key(vhost) => {
+                Ok(self.node.connect(name.clone(), vhost.clone(), self.peer).await?)
+            }
+            _ => Err(Error::NotAuthorised(format!(
+                "user '{}' has no permissions in vhost '{vhost}'",
+                self.name()
+            ))),
+        }
     }
 
     pub async fn change(&self, command: Command) -> Result<(), Error> {

@@ -1,44 +1,86 @@
-//! `/api/overview`.
+//! `/api/overview`, and the lists of features.
 
-use axum::Json;
-use leveret_proto::queue::Counts;
-use serde_json::json;
+use axum::{Json, extract::Path, http::StatusCode};
+use leveret_cluster::metadata::state::{Churn, ExchangeKind};
+use serde_json::{Value, json};
 
-use super::{Caller, View, caller::Role, queues};
+use super::{Caller, Error, List, Listing, Outcome, View, caller::Role, nodes};
+use crate::definitions::{RABBITMQ_VERSION, merged};
+use crate::metrics::{Rates, VhostSummary, counters};
 
-/// The level of compatibility, by which clients and tools choose their behaviour.
-const RABBITMQ_VERSION: &str = "3.13.7";
+/// Those of RabbitMQ's feature flags that stand for something that a client or a tool can use here.
+const FEATURES: [(&str, &str); 8] = [
+    ("detailed_queues_endpoint", "/api/queues/detailed"),
+    ("drop_unroutable_metric", "Counts of dropped unroutable messages"),
+    ("empty_basic_get_metric", "Counts of gets from empty queues"),
+    ("implicit_default_bindings", "The default exchange's bindings are implied"),
+    ("maintenance_mode_status", "Nodes can be drained and revived"),
+    ("quorum_queue", "Queues of type quorum"),
+    ("user_limits", "Limits on a user's connections and channels"),
+    ("virtual_host_metadata", "Descriptions and tags of virtual hosts"),
+];
 
-pub async fn show(caller: Caller) -> View {
-    let queues = queues::visible(&caller);
-    let counts = queues::count(&caller, &queues).await;
-    let total = |part: fn(&Counts) -> u64| counts.values().map(part).sum::<u64>();
-    let exchanges: usize = caller.vhosts(Role::Monitoring).map(|(_, vhost)| vhost.exchanges.len()).sum();
-    let node = &caller.api.pass.node;
-    let mut overview = json!({
+pub async fn show(caller: Caller, listing: Listing) -> View {
+    let summaries = nodes::summaries(&caller).await;
+    let vhosts = summaries.values().flat_map(|node| &node.vhosts);
+    let visible = vhosts.filter(|(name, _)| caller.reaches(name, Role::Monitoring)).map(|(_, vhost)| vhost);
+    let VhostSummary { clients, ready, unacked, rates, .. } = VhostSummary::sum(visible);
+    let vhosts = || caller.vhosts(Role::Monitoring).map(|(_, vhost)| vhost);
+    let mut churn_rates = rates.describe(counters::client_churn(&clients));
+    let (mut churn, mut queue_rates, mut listeners) = (Churn::default(), Rates::default(), Vec::new());
+    // These are not kept by vhost.
+    for (node, summary) in summaries.iter().filter(|_| caller.require(Role::Monitoring).is_ok()) {
+        churn.created += summary.churn.0.created;
+        churn.deleted += summary.churn.0.deleted;
+        queue_rates.add(&summary.churn.1);
+        listeners.extend(nodes::listeners(&caller.state.node_name(*node), summary));
+    }
+    churn_rates = merged(churn_rates, queue_rates.describe(counters::queue_churn(churn)));
+    let exchange_type = |kind: ExchangeKind| json!({"name": kind.name(), "description": "", "enabled": true});
+    Ok(Json(listing.project(&json!({
         "product_name": "RabbitMQ",
         "product_version": RABBITMQ_VERSION,
         "rabbitmq_version": RABBITMQ_VERSION,
         "management_version": RABBITMQ_VERSION,
         "leveret_version": env!("CARGO_PKG_VERSION"),
-        "cluster_name": format!("leveret-{:x}", caller.node.cluster.metadata.status().cluster.unwrap_or(0)),
-        "node": node,
+        "erlang_version": "",
+        "erlang_full_version": "",
+        "cluster_name": caller.node.cluster_name(),
+        "node": caller.api.host.name,
+        "rates_mode": "basic",
+        "statistics_db_event_queue": 0,
+        "exchange_types": ExchangeKind::ALL.map(exchange_type),
         "object_totals": {
-            "queues": queues.len(),
-            "exchanges": exchanges,
-            "consumers": total(|counts| counts.consumers),
+            "queues": vhosts().map(|vhost| vhost.queues.len()).sum::<usize>(),
+            "exchanges": vhosts().map(|vhost| vhost.exchanges.len()).sum::<usize>(),
+            "connections": clients.connections,
+            "channels": clients.channels,
+            "consumers": clients.consumers,
         },
-        "queue_totals": {
-            "messages": total(|counts| counts.ready + counts.unacked),
-            "messages_ready": total(|counts| counts.ready),
-            "messages_unacknowledged": total(|counts| counts.unacked),
-        },
-    });
-    if caller.require(Role::Monitoring).is_ok() {
-        let listeners = caller.node.listeners.iter().map(|(protocol, address)| {
-            json!({"node": node, "protocol": protocol, "ip_address": address.ip(), "port": address.port()})
-        });
-        overview["listeners"] = listeners.collect();
+        "queue_totals": rates.describe(counters::lengths(ready, unacked)),
+        "message_stats": rates.describe(counters::messages(&clients.messages)),
+        "churn_rates": churn_rates,
+        "listeners": listeners,
+    }))))
+}
+
+pub async fn list_features(caller: Caller, listing: Listing) -> List {
+    caller.require(Role::Administrator)?;
+    listing.of(FEATURES.map(|(name, meaning)| {
+        json!({"name": name, "desc": meaning, "doc_url": "", "state": "enabled", "stability": "required", "provided_by": "rabbit"})
+    }))
+}
+
+pub async fn enable_feature(caller: Caller, Path(name): Path<String>) -> Outcome {
+    caller.require(Role::Administrator)?;
+    match FEATURES.iter().any(|(known, _)| *known == name) {
+        true => Ok(StatusCode::NO_CONTENT),
+        false => Err(Error::BadRequest(format!("Leveret does not have the feature flag {name}"))),
     }
-    Ok(Json(overview))
+}
+
+/// Leveret deprecates nothing.
+pub async fn list_deprecated_features(caller: Caller, listing: Listing) -> List {
+    caller.require(Role::Administrator)?;
+    listing.of(Vec::<Value>::new())
 }

@@ -1,89 +1,115 @@
-//! `/api/policies`.
+//! `/api/policies` and `/api/operator-policies`. The router says which.
 
-use axum::{Json, extract::Path, http::StatusCode};
+use axum::{Extension, Json, extract::Path, http::StatusCode};
 use bytes::Bytes;
-use leveret_cluster::metadata::state::{ApplyTo, Command, Name, Pattern, Policy, State, Vhost, settings};
-use leveret_cluster::placement::{Copies, names_node};
-use leveret_proto::amqp::Table;
-use serde::Deserialize;
-use serde_json::{Value, json};
-use tracing::info;
+use leveret_cluster::metadata::state::{Changes, Name, Policy, PolicyKind, State, Vhost};
+use tracing::{info, warn};
 
-use super::{Caller, Error, Outcome, View, caller::Role, check_name, parse, put_status};
+use super::{Caller, Error, List, Listing, Outcome, View, caller::Role, decode, parse, put_status};
+use crate::definitions::policies::{PolicyBody, policies, policy_body, set_policy};
+use crate::definitions::preview::{self, Effect};
+use crate::definitions::{Fault, check_name};
 
-#[derive(Deserialize)]
-struct Body {
-    pattern: String,
-    definition: Value,
-    #[serde(default)]
-    priority: i64,
-    #[serde(default, rename = "apply-to")]
-    apply_to: ApplyTo,
+type Kind = Extension<PolicyKind>;
+
+pub fn invalid(fault: Fault) -> Error {
+    Error::BadRequest(format!("Validation failed\n\n{fault}\n"))
 }
 
-impl Body {
-    fn into_policy(self, state: &State) -> Result<Policy, String> {
-        let pattern = Pattern::new(&self.pattern)?;
-        let definition =
-            Table::from_json(&self.definition).map_err(|cause| format!("definition: {cause}"))?;
-        let mut members: Vec<_> = state.members.values().map(|member| &*member.name).collect();
-        members.sort();
-        if let Some(Copies::Nodes(names)) = settings::check_policy(&definition)?
-            && !names.iter().any(|name| members.iter().any(|member| names_node(name, member)))
-        {
-            return Err(format!("ha-params names no node of this cluster, which has {}", members.join(", ")));
-        }
-        Ok(Policy { pattern, apply_to: self.apply_to, priority: self.priority, definition })
-    }
+fn editable<'a>(caller: &'a Caller, kind: PolicyKind, vhost: &str) -> Result<&'a Vhost, Error> {
+    caller.require(if kind == PolicyKind::User { Role::Policymaker } else { Role::Administrator })?;
+    caller.vhost(vhost)
 }
 
-fn describe(vhost: &str, name: &str, policy: &Policy) -> Value {
-    json!({
-        "vhost": vhost,
-        "name": name,
-        "pattern": policy.pattern,
-        "apply-to": policy.apply_to,
-        "definition": policy.definition.to_json(),
-        "priority": policy.priority,
+fn read(caller: &Caller, kind: PolicyKind, body: &[u8]) -> Result<Policy, Error> {
+    decode::<PolicyBody>(&parse(body)?)?
+        .check(kind, &caller.state)
+        .and_then(|checked| checked.undoubted())
+        .map_err(invalid)
+}
+
+pub async fn list(caller: Caller, listing: Listing, Extension(kind): Kind) -> List {
+    listing.of(caller.vhosts(Role::Administrator).flat_map(|(name, vhost)| policies(kind, name, vhost)))
+}
+
+pub async fn list_in_vhost(
+    caller: Caller,
+    listing: Listing,
+    Extension(kind): Kind,
+    Path(vhost): Path<Name>,
+) -> List {
+    listing.of(policies(kind, &vhost, caller.vhost(&vhost)?))
+}
+
+pub async fn show(caller: Caller, Extension(kind): Kind, Path((vhost, name)): Path<(Name, Name)>) -> View {
+    caller.require(Role::Policymaker)?;
+    policies(kind, &vhost, caller.vhost(&vhost)?)
+        .find(|policy| policy["name"] == *name)
+        .map(Json)
+        .ok_or(Error::NotFound)
+}
+
+fn effect(
+    state: &State,
+    kind: PolicyKind,
+    vhost: &Name,
+    name: &Name,
+    policy: Option<&Policy>,
+) -> Result<Effect, Error> {
+    tokio::task::block_in_place(|| {
+        let (mut after, command) = (state.clone(), set_policy(kind, vhost, name, policy.cloned()));
+        after.apply(&command, &mut Changes::default()).map_err(|_| Error::NotFound)?;
+        Ok(preview::effect(state, &after, vhost, policy.map(|policy| (kind, name, policy))))
     })
 }
 
-fn describe_all<'a>(name: &'a str, vhost: &'a Vhost) -> impl Iterator<Item = Value> + 'a {
-    vhost.policies.iter().map(move |(policy_name, policy)| describe(name, policy_name, policy))
+/// Sets or clears a policy.
+pub async fn change(
+    caller: &Caller,
+    kind: PolicyKind,
+    vhost: &Name,
+    name: &Name,
+    policy: Option<Policy>,
+) -> Outcome {
+    let existed = editable(caller, kind, vhost)?.policies_of(kind).contains_key(name);
+    check_name(name)?;
+    let body = policy.as_ref().map(|policy| policy_body(policy).to_string());
+    caller.change(set_policy(kind, vhost, name, policy)).await?;
+    let news = if body.is_some() { "set" } else { "cleared" };
+    info!(vhost = &**vhost, policy = &**name, ?kind, body, by = caller.name(), "policy {news}");
+    let losses = preview::losses(&caller.state, &caller.node.cluster.metadata.state());
+    if let Some(first) = losses.first() {
+        warn!(policy = &**name, queues = losses.len(), first, "a change of policy has taken mirrors away");
+    }
+    Ok(if body.is_some() { put_status(existed) } else { StatusCode::NO_CONTENT })
 }
 
-pub async fn list(caller: Caller) -> View {
-    Ok(Json(caller.vhosts(Role::Administrator).flat_map(|(name, vhost)| describe_all(name, vhost)).collect()))
+pub async fn put(
+    caller: Caller,
+    Extension(kind): Kind,
+    Path((vhost, name)): Path<(Name, Name)>,
+    body: Bytes,
+) -> Outcome {
+    editable(&caller, kind, &vhost)?;
+    change(&caller, kind, &vhost, &name, Some(read(&caller, kind, &body)?)).await
 }
 
-pub async fn list_in_vhost(caller: Caller, Path(vhost): Path<Name>) -> View {
-    Ok(Json(describe_all(&vhost, caller.vhost(&vhost)?).collect()))
+pub async fn delete(
+    caller: Caller,
+    Extension(kind): Kind,
+    Path((vhost, name)): Path<(Name, Name)>,
+) -> Outcome {
+    change(&caller, kind, &vhost, &name, None).await
 }
 
-pub async fn show(caller: Caller, Path((vhost, name)): Path<(Name, Name)>) -> View {
-    caller.require(Role::Policymaker)?;
-    let policy = caller.vhost(&vhost)?.policies.get(&name).ok_or(Error::NotFound)?;
-    Ok(Json(describe(&vhost, &name, policy)))
-}
-
-pub async fn put(caller: Caller, Path((vhost, name)): Path<(Name, Name)>, body: Bytes) -> Outcome {
-    caller.require(Role::Policymaker)?;
-    let existed = caller.vhost(&vhost)?.policies.contains_key(&name);
-    check_name(&name)?;
-    let policy = parse::<Body>(&body)?.into_policy(&caller.state);
-    let policy = policy.map_err(|cause| Error::BadRequest(format!("Validation failed\n\n{cause}\n")))?;
-    let (pattern, definition) = (policy.pattern.clone(), policy.definition.to_json());
-    caller
-        .change(Command::SetPolicy { vhost: vhost.clone(), name: name.clone(), policy: Some(policy) })
-        .await?;
-    info!(vhost = &*vhost, policy = &*name, pattern = pattern.as_str(), %definition, by = caller.name(), "policy set");
-    Ok(put_status(existed))
-}
-
-pub async fn delete(caller: Caller, Path((vhost, name)): Path<(Name, Name)>) -> Outcome {
-    caller.require(Role::Policymaker)?;
-    caller.vhost(&vhost)?;
-    caller.change(Command::SetPolicy { vhost: vhost.clone(), name: name.clone(), policy: None }).await?;
-    info!(vhost = &*vhost, policy = &*name, by = caller.name(), "policy cleared");
-    Ok(StatusCode::NO_CONTENT)
+/// What a `PUT` of this body would do, or with no body a `DELETE`.
+pub async fn preview(
+    caller: Caller,
+    Extension(kind): Kind,
+    Path((vhost, name)): Path<(Name, Name)>,
+    body: Bytes,
+) -> Result<Json<Effect>, Error> {
+    editable(&caller, kind, &vhost)?;
+    let policy = (!body.is_empty()).then(|| read(&caller, kind, &body)).transpose()?;
+    effect(&caller.state, kind, &vhost, &name, policy.as_ref()).map(Json)
 }

@@ -2,18 +2,16 @@
 
 use axum::extract::{Path, Query};
 use axum::{Json, http::StatusCode};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use leveret_cluster::metadata::state::{Command, HashAlgorithm, Name, User};
+use leveret_cluster::metadata::state::{Command, Name};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tracing::info;
 
-use super::{Caller, Error, Outcome, View, caller::Role, check_name, parse, put_status};
+use super::{Caller, Error, List, Listing, Outcome, View, caller::Role, decode, parse, put_status};
 use crate::auth;
-
-const SHA256: &str = "rabbit_password_hashing_sha256";
-const SHA512: &str = "rabbit_password_hashing_sha512";
+use crate::definitions::access::{UserBody, describe_user};
+use crate::definitions::check_name;
 
 #[derive(Deserialize)]
 pub struct PutOptions {
@@ -22,58 +20,8 @@ pub struct PutOptions {
 }
 
 #[derive(Deserialize)]
-struct Body {
-    password: Option<String>,
-    password_hash: Option<String>,
-    hashing_algorithm: Option<String>,
-    tags: Tags,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "tags must be a list of strings, or one string with commas")]
-enum Tags {
-    List(Vec<String>),
-    Joined(String),
-}
-
-impl Body {
-    /// With neither a password nor a hash, no password logs the user in.
-    fn into_user(self) -> Result<User, String> {
-        let algorithm = match self.hashing_algorithm.as_deref().filter(|_| self.password.is_none()) {
-            None | Some(SHA256) => HashAlgorithm::Sha256,
-            Some(SHA512) => HashAlgorithm::Sha512,
-            Some(other) => {
-                return Err(format!("hashing_algorithm must be {SHA256} or {SHA512}, not {other}"));
-            }
-        };
-        let password_hash = match (self.password, self.password_hash) {
-            (Some(_), Some(_)) => return Err("give a password or a password_hash, not both".into()),
-            (Some(password), None) if !password.is_empty() => auth::hash_password(password.as_bytes()),
-            (_, hash) => hash.unwrap_or_default(),
-        };
-        BASE64_STANDARD.decode(&password_hash).map_err(|_| "password_hash is not base64")?;
-        let tags = match self.tags {
-            Tags::List(tags) => tags.join(","),
-            Tags::Joined(tags) => tags,
-        };
-        let tags = tags.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(Name::from).collect();
-        Ok(User { password_hash, algorithm, tags, ..User::default() })
-    }
-}
-
-fn describe(name: &str, user: &User) -> Value {
-    let algorithm = match user.algorithm {
-        HashAlgorithm::Sha256 => SHA256,
-        HashAlgorithm::Sha512 => SHA512,
-        HashAlgorithm::Md5 => "rabbit_password_hashing_md5",
-    };
-    json!({
-        "name": name,
-        "password_hash": user.password_hash,
-        "hashing_algorithm": algorithm,
-        "tags": user.tags,
-        "limits": {},
-    })
+struct Doomed {
+    users: Vec<Name>,
 }
 
 pub async fn who_am_i(caller: Caller) -> View {
@@ -81,14 +29,20 @@ pub async fn who_am_i(caller: Caller) -> View {
     Ok(Json(json!({"name": caller.name(), "tags": tags})))
 }
 
-pub async fn list(caller: Caller) -> View {
+pub async fn list(caller: Caller, listing: Listing) -> List {
     caller.require(Role::Administrator)?;
-    Ok(Json(caller.state.users.iter().map(|(name, user)| describe(name, user)).collect()))
+    listing.of(caller.state.users.iter().map(|(name, user)| describe_user(name, user)))
+}
+
+pub async fn list_without_permissions(caller: Caller, listing: Listing) -> List {
+    caller.require(Role::Administrator)?;
+    let idle = caller.state.users.iter().filter(|(_, user)| user.permissions.is_empty());
+    listing.of(idle.map(|(name, user)| describe_user(name, user)))
 }
 
 pub async fn show(caller: Caller, Path(name): Path<Name>) -> View {
     caller.require(Role::Administrator)?;
-    caller.state.users.get(&name).map(|user| Json(describe(&name, user))).ok_or(Error::NotFound)
+    caller.state.users.get(&name).map(|user| Json(describe_user(&name, user))).ok_or(Error::NotFound)
 }
 
 pub async fn put(
@@ -99,7 +53,7 @@ pub async fn put(
 ) -> Outcome {
     caller.require(Role::Administrator)?;
     check_name(&name)?;
-    let user = parse::<Body>(&body)?.into_user().map_err(Error::BadRequest)?;
+    let user = decode::<UserBody>(&parse(&body)?)?.into_user()?;
     let tags = user.tags.join(",");
     caller
         .change(Command::PutUser { name: name.clone(), user, replace: options.replace != Some(false) })
@@ -113,4 +67,23 @@ pub async fn delete(caller: Caller, Path(name): Path<Name>) -> Outcome {
     caller.change(Command::DeleteUser { name: name.clone() }).await?;
     info!(user = &*name, by = caller.name(), "user deleted");
     Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn delete_many(caller: Caller, body: Bytes) -> Outcome {
+    caller.require(Role::Administrator)?;
+    let Doomed { users } = decode(&parse(&body)?)?;
+    let users: Vec<_> = caller.state.users.keys().filter(|name| users.contains(name)).collect();
+    let commands = users.iter().map(|&name| Command::DeleteUser { name: name.clone() }).collect();
+    caller.change(Command::Batch { commands }).await?;
+    info!(?users, by = caller.name(), "users deleted");
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Whether the password is this user's, wherever they may log in from.
+pub async fn authenticate(caller: Caller, Path(name): Path<Name>, body: Bytes) -> View {
+    caller.require(Role::Administrator)?;
+    let body = parse(&body)?;
+    let password = body["password"].as_str().ok_or(Error::BadRequest("password is missing".into()))?;
+    let valid = auth::has_password(caller.state.users.get(&name).map(|user| &**user), password.as_bytes());
+    Ok(Json(json!({"valid": valid})))
 }

@@ -1,13 +1,20 @@
 //! `/api/vhosts`.
 
+use std::collections::BTreeMap;
+
 use axum::extract::{Path, Query};
 use axum::{Json, http::StatusCode};
-use leveret_cluster::metadata::state::{Command, Name, Permissions};
+use bytes::Bytes;
+use leveret_cluster::metadata::state::{Command, Name, Permissions, Vhost};
+use leveret_proto::NodeId;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tracing::info;
 
-use super::{Caller, Error, Outcome, View, caller::Role, check_name, put_status};
+use super::{Caller, List, Listing, Outcome, View, caller::Role, decode, nodes, parse, put_status};
+use crate::definitions::access::{VhostBody, describe_vhost};
+use crate::definitions::{check_name, merged};
+use crate::metrics::{NodeSummary, VhostSummary, counters};
 
 #[derive(Deserialize)]
 pub struct PutOptions {
@@ -15,45 +22,54 @@ pub struct PutOptions {
     grant: Option<bool>,
 }
 
-fn describe(name: &str) -> Value {
-    json!({"name": name, "description": "", "tags": [], "tracing": false, "default_queue_type": "classic"})
+fn describe(caller: &Caller, summaries: &BTreeMap<NodeId, NodeSummary>, name: &str, vhost: &Vhost) -> Value {
+    let VhostSummary { clients, ready, unacked, rates, .. } =
+        VhostSummary::sum(summaries.values().filter_map(|node| node.vhosts.get(name)));
+    let members = caller.state.members.values();
+    let states = members
+        .map(|member| (member.name.to_string(), json!(if member.up { "running" } else { "nodedown" })));
+    let live = json!({
+        "tracing": vhost.tracing,
+        "default_queue_type": vhost.details.default_queue_type.as_deref().unwrap_or("classic"),
+        "cluster_state": Map::from_iter(states),
+        "message_stats": rates.describe(counters::messages(&clients.messages)),
+    });
+    let figures =
+        [counters::lengths(ready, unacked), counters::octets(clients.recv_oct, clients.send_oct)].concat();
+    merged(merged(describe_vhost(name, vhost), live), rates.describe(figures))
 }
 
-pub async fn list(caller: Caller) -> View {
-    Ok(Json(caller.vhosts(Role::Monitoring).map(|(name, _)| describe(name)).collect()))
+pub async fn list(caller: Caller, listing: Listing) -> List {
+    let summaries = nodes::summaries(&caller).await;
+    listing
+        .of(caller.vhosts(Role::Monitoring).map(|(name, vhost)| describe(&caller, &summaries, name, vhost)))
 }
 
-pub async fn show(caller: Caller, Path(name): Path<Name>) -> View {
+pub async fn show(caller: Caller, listing: Listing, Path(name): Path<Name>) -> View {
     caller.require(Role::Administrator)?;
-    caller.vhost(&name).map(|_| Json(describe(&name)))
-}
-
-#[derive(Deserialize)]
-struct Body {
-    default_queue_type: Option<String>,
+    let vhost = caller.vhost(&name)?;
+    Ok(Json(listing.project(&describe(&caller, &nodes::summaries(&caller).await, &name, vhost))))
 }
 
 pub async fn put(
     caller: Caller,
     Path(name): Path<Name>,
     Query(options): Query<PutOptions>,
-    body: bytes::Bytes,
+    body: Bytes,
 ) -> Outcome {
     caller.require(Role::Administrator)?;
     check_name(&name)?;
-    let kind = if body.is_empty() { None } else { super::parse::<Body>(&body)?.default_queue_type };
-    if kind.is_some_and(|kind| !["classic", "undefined"].contains(&&*kind)) {
-        return Err(Error::BadRequest("default_queue_type can only be classic".into()));
-    }
+    let mut commands = decode::<VhostBody>(&parse(&body)?)?.into_commands(&name, &caller.state)?;
     let existed = caller.state.vhosts.contains_key(&name);
-    if !existed {
-        caller.change(Command::AddVhost { name: name.clone() }).await?;
-        info!(vhost = &*name, by = caller.name(), "vhost added");
-        if let Some((user, _)) = caller.user.clone().filter(|_| options.grant != Some(false)) {
-            let permissions = Some(Permissions::all());
-            caller.change(Command::SetPermissions { vhost: name, user, permissions }).await?;
-        }
+    if let Some((user, _)) = caller.user.clone().filter(|_| !existed && options.grant != Some(false)) {
+        commands.push(Command::SetPermissions {
+            vhost: name.clone(),
+            user,
+            permissions: Some(Permissions::all()),
+        });
     }
+    caller.change(Command::Batch { commands }).await?;
+    info!(vhost = &*name, by = caller.name(), "vhost {}", if existed { "updated" } else { "added" });
     Ok(put_status(existed))
 }
 

@@ -40,6 +40,7 @@ impl Leader {
             dying: ledger.doomed.len(),
             damaged: contents.missing.len(),
             head_queued_at_ms: self.seen_head.filter(|_| ready > 0).map(|head| head.queued_at_ms),
+            active_consumer: self.consumers.single_active().map(|(node, consumer)| (node, consumer.0)),
             traffic: self.traffic,
             mirrors: self.copies.reports(),
         }

@@ -195,13 +195,15 @@ impl Consumers {
     }
 
     /// After a failover, the consumer that was active is the one that holds messages.
+    pub fn single_active(&self) -> Option<Key> {
+        let ranked = self.holders.iter().filter_map(|(key, holder)| {
+            Some((holder.held.ids.is_empty(), holder.consumer.as_ref()?.joined, *key))
+        });
+        self.single_active.then(|| self.active.or_else(|| ranked.min().map(|(.., key)| key)))?
+    }
+
     fn active(&mut self) -> Option<Key> {
-        if self.active.is_none() {
-            let ranked = self.holders.iter().filter_map(|(key, holder)| {
-                Some((holder.held.ids.is_empty(), holder.consumer.as_ref()?.joined, *key))
-            });
-            self.active = ranked.min().map(|(.., key)| key);
-        }
+        self.active = self.single_active();
         self.active
     }
 

@@ -79,7 +79,7 @@ pub async fn declare(
         let mut is_new = false;
         if visitor.find_queue(&name)?.is_none() {
             check_spec(&visitor, visitor.queue(&name), &spec, generated)?;
-            let (vhost, declared_on) = (visitor.vhost.clone(), visitor.cluster.node);
+            let (vhost, declared_on) = (visitor.vhost.clone(), visitor.declares_on);
             visitor
                 .change(Command::DeclareQueue {
                     vhost,

@@ -1,117 +1,85 @@
-//! `leveret ctl`: the verbs, output and exit codes of `rabbitmqctl`, over the management API.
+//! `leveret ctl`: the verbs, output and exit codes of RabbitMQ's command line tools, over the management API.
 
-mod access;
+mod clients;
+mod definitions;
+mod diagnostics;
 mod failure;
+mod help;
+mod node;
+mod options;
 mod output;
+mod parameters;
+mod permissions;
+mod plugins;
 mod policies;
 mod queues;
 mod session;
 mod status;
 mod target;
+mod topology;
+mod users;
 mod verbs;
+mod vhosts;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::parser::ValueSource;
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, ValueEnum};
+use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
 use self::failure::{Failure, Result};
+use self::options::{Formatter, Options};
 use self::session::Session;
-use self::verbs::{VERB_OPTIONS, VERBS, Verb};
+use self::verbs::{VERB_OPTIONS, Verb};
 
-#[derive(Parser)]
-#[command(about = "Manage a cluster, with the verbs of rabbitmqctl", args_override_self = true)]
-struct Options {
-    /// The verb and its arguments. Put -- before an argument that starts with a dash
-    #[arg(value_name = "VERB")]
-    words: Vec<String>,
-    /// The virtual host
-    #[arg(short = 'p', long, default_value = "/")]
-    vhost: String,
-    /// The node to ask, of those that `leveret local` runs
-    #[arg(short, long)]
-    node: Option<String>,
-    /// A node's data folder, or that of a `leveret local`. No password is needed then
-    #[arg(long, value_name = "DIR", env = "LEVERET_DATA_DIR")]
-    data_dir: Option<PathBuf>,
-    /// Any node's management API, as http://user:password@host:port
-    #[arg(long, env = "LEVERET_URL", hide_env_values = true)]
-    url: Option<String>,
-    /// Print results only
-    #[arg(short, long)]
-    quiet: bool,
-    /// Both --quiet and --no-table-headers
-    #[arg(short, long)]
-    silent: bool,
-    /// Leave out the names of columns
-    #[arg(long)]
-    no_table_headers: bool,
-    #[arg(long, value_enum, default_value = "table")]
-    formatter: Formatter,
-    /// How long to wait for an answer
-    #[arg(short, long, value_name = "SECONDS", default_value_t = 60)]
-    timeout: u32,
-    /// What a policy applies to: all, exchanges, queues, classic_queues or quorum_queues
-    #[arg(long, value_name = "KIND", default_value = "all")]
-    apply_to: String,
-    /// Of the policies that match, the one with the highest priority applies
-    #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
-    priority: i64,
-    /// Delete the queue only if it has no ready messages
-    #[arg(short = 'e', long)]
-    if_empty: bool,
-    /// Delete the queue only if it has no consumers
-    #[arg(short = 'u', long)]
-    if_unused: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Formatter {
-    Table,
-    Json,
-}
+/// Run through a link with one of these names, the binary is that command. All have the same verbs.
+pub const PROGRAMS: [&str; 5] =
+    ["rabbitmqctl", "rabbitmq-diagnostics", "rabbitmq-queues", "rabbitmq-upgrade", PLUGINS_PROGRAM];
+/// Its verbs are those that follow `plugins` in the others.
+const PLUGINS_PROGRAM: &str = "rabbitmq-plugins";
 
 pub fn main(program: &'static str, arguments: &[OsString]) -> ExitCode {
     match run(program, arguments) {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failure { code, message }) => {
-            eprintln!("{}", message.trim_end());
+            eprintln!("{}", output::printable(message.trim_end()));
             ExitCode::from(code)
         }
     }
 }
 
 fn run(program: &'static str, arguments: &[OsString]) -> Result {
-    let verbs: String =
-        VERBS.iter().map(|verb| format!("\n  {}\n      {}", verb.usage(), verb.help)).collect();
-    let mut command =
-        Options::command().bin_name(program).no_binary_name(true).after_help(format!("Verbs:{verbs}"));
-    let matches = match command.try_get_matches_from_mut(arguments) {
-        Err(help) if !help.use_stderr() => return output::line(help),
-        matches => matches?,
-    };
+    let mut command = Options::command().bin_name(program).no_binary_name(true);
+    let mut arguments = arguments.to_vec();
+    if program == PLUGINS_PROGRAM {
+        arguments.insert(0, "plugins".into());
+    }
+    if arguments.first().is_some_and(|first| first == "plugins") {
+        command = command
+            .mut_arg("if_empty", |flag| flag.short(None))
+            .mut_arg("implicitly_enabled", |flag| flag.short('e'));
+    }
+    let matches = command.try_get_matches_from_mut(arguments)?;
     let mut options = Options::from_arg_matches(&matches)?;
     if matches.value_source("data_dir") == Some(ValueSource::CommandLine)
         && matches.value_source("url") == Some(ValueSource::EnvVariable)
     {
         options.url = None;
     }
+    options.names_vhost = matches.value_source("vhost") == Some(ValueSource::CommandLine);
     let words: Vec<_> = options.words.iter().map(String::as_str).collect();
     match words.as_slice() {
-        [] => Err(Failure::new(failure::USAGE, command.render_help())),
-        ["help"] => output::line(command.render_help()),
-        ["help", name, ..] => {
-            let verb = verbs::find(name)?;
-            output::line(format_args!("Usage: {program} {}\n\n{}", verb.usage(), verb.help))
-        }
+        [] if !options.help => Err(Failure::new(failure::USAGE, help::overview(command))),
+        [] | ["help"] => output::line(help::overview(command)),
+        ["help", name, ..] => output::line(help::of(program, verbs::find(name)?)),
+        [name, ..] if options.help => output::line(help::of(program, verbs::find(name)?)),
         [name, arguments @ ..] => {
             let verb = verbs::find(name)?;
-            check(verb, arguments.len(), &matches).map_err(|fault| {
-                Failure::usage(format_args!("{fault}\n\nUsage: {program} {}", verb.usage()))
-            })?;
-            (verb.run)(&Session { management: target::find(&options)?, options: &options }, arguments)
+            check(verb, arguments.len(), &matches)
+                .map_err(|fault| Failure::usage(format_args!("{fault}\n\n{}", help::of(program, verb))))?;
+            let session = Session::new(program, &options);
+            (verb.run)(&session, arguments)?;
+            session.finish()
         }
     }
 }

@@ -1,75 +1,94 @@
 //! The verbs for queues.
 
 use serde_json::{Value, json};
+use ureq::http::Method;
 
-use super::Session;
 use super::failure::{self, Failure, Result};
-use super::output::{Cell, Column, choose, field, items, line};
+use super::output::{Cell, Column, choose, field, items, line, sections, text};
+use super::{Options, Session};
 
-const COLUMNS: &[Column] = &[
-    field!("name"),
-    field!("messages"),
-    field!("messages_ready"),
-    field!("messages_unacknowledged"),
-    field!("message_bytes"),
-    field!("consumers"),
-    field!("leader", "node"),
-    field!("mirrors", "slave_nodes"),
-    field!("synchronised_mirrors", "synchronised_slave_nodes"),
-    field!("policy"),
-    field!("effective_policy_definition"),
-    field!("state"),
-    field!("type"),
-    field!("durable"),
-    field!("auto_delete"),
-    field!("exclusive"),
-    ("arguments", arguments),
-    ("pid", |queue| (&pid(&queue["node"])).into()),
-    ("slave_pids", |queue| pids(&queue["slave_nodes"])),
-    ("mirror_pids", |queue| pids(&queue["slave_nodes"])),
-    ("synchronised_slave_pids", |queue| pids(&queue["synchronised_slave_nodes"])),
-    ("synchronised_mirror_pids", |queue| pids(&queue["synchronised_slave_nodes"])),
-];
+/// Each with the field that it reads, so that the node works out no others.
+macro_rules! columns {
+    ($($name:literal $(= $field:literal $(by $read:expr)?)?,)*) => {
+        const COLUMNS: &[Column] = &[$(columns!(@column $name $($field $(by $read)?)?)),*];
+        const FIELDS: &[&[&str]] = &[$(&[$name $(, $field)?]),*];
+    };
+    (@column $name:literal $($field:literal)?) => { field!($name $(, $field)?) };
+    (@column $name:literal $field:literal by $read:expr) => { ($name, |queue| $read(&queue[$field])) };
+}
+
+columns! {
+    "name", "type", "state", "durable", "auto_delete", "exclusive", "policy", "operator_policy",
+    "effective_policy_definition", "messages", "messages_ready", "messages_unacknowledged", "messages_persistent",
+    "message_bytes", "message_bytes_ready", "message_bytes_unacknowledged", "message_bytes_persistent", "consumers",
+    "members", "online", "copies_wanted", "copies_missing",
+    "leader" = "node",
+    "mirrors" = "slave_nodes",
+    "synchronised_mirrors" = "synchronised_slave_nodes",
+    "arguments" = "arguments" by Cell::arguments,
+    "pid" = "node" by |node| (&pid(node)).into(),
+    "slave_pids" = "slave_nodes" by pids,
+    "mirror_pids" = "slave_nodes" by pids,
+    "synchronised_slave_pids" = "synchronised_slave_nodes" by pids,
+    "synchronised_mirror_pids" = "synchronised_slave_nodes" by pids,
+}
 
 /// In the form of an Erlang process id, from which scripts cut the node's name.
 fn pid(node: &Value) -> Value {
-    format!("<{}.0.0.0>", node.as_str().unwrap_or_default()).into()
+    format!("<{}.0.0.0>", text(node)).into()
 }
 
 fn pids(nodes: &Value) -> Cell {
     (&items(nodes).map(pid).collect::<Value>()).into()
 }
 
-fn arguments(queue: &Value) -> Cell {
-    let entries = || queue["arguments"].as_object().into_iter().flatten();
-    let kind = |value: &Value| match value {
-        Value::Null => "void",
-        Value::Bool(_) => "bool",
-        Value::Number(number) if number.is_f64() => "double",
-        Value::Number(_) => "long",
-        Value::String(_) => "longstr",
-        Value::Array(_) => "array",
-        Value::Object(_) => "table",
-    };
-    let pairs: Vec<_> = entries().map(|(key, value)| format!("{{{},{value}}}", json!(key))).collect();
-    let json = entries().map(|(key, value)| json!([key, kind(value), value])).collect();
-    Cell { text: format!("[{}]", pairs.join(",")), json }
-}
-
-pub fn list_queues(session: &Session, arguments: &[&str]) -> Result {
-    let (columns, vhost) = (choose(COLUMNS, arguments, &["name", "messages"])?, &session.options.vhost);
-    session.say(format_args!("Timeout: {}.0 seconds ...", session.options.timeout))?;
-    session.say(format_args!("Listing queues for vhost {vhost} ..."))?;
-    let rows = session.get(&["queues", vhost])?;
+fn list(session: &Session, columns: &[Column], [online, offline]: [bool; 2]) -> Result {
+    let vhost = &session.options.vhost;
+    let fields = FIELDS.iter().filter(|names| columns.iter().any(|(name, _)| *name == names[0]));
+    let fields: Vec<_> = fields.filter_map(|names| names.last().copied()).collect();
+    let rows = session.call(
+        Method::GET,
+        &["queues", vhost],
+        &format!("columns=node,state,{}", fields.join(",")),
+        "",
+    )?;
     if rows.is_none() {
         // For this verb alone, `rabbitmqctl` succeeds all the same.
         eprintln!("{}", Failure::no_vhost(vhost).message);
     }
-    session.table(&columns, &rows.unwrap_or_default())
+    let here = session.options.local.then(|| session.node_name()).transpose()?;
+    let Value::Array(mut rows) = rows.unwrap_or_default() else { return session.table(columns, &json!([])) };
+    rows.retain(|queue| online == offline || online == (queue["state"] == "running"));
+    rows.retain(|queue| here.as_ref().is_none_or(|here| queue["node"] == *here));
+    session.table(columns, &rows.into())
+}
+
+pub fn list_queues(session: &Session, arguments: &[&str]) -> Result {
+    let (columns, Options { vhost, timeout, online, offline, .. }) =
+        (choose(COLUMNS, arguments, &["name", "messages"])?, session.options);
+    session.say(format_args!("Timeout: {timeout}.0 seconds ..."))?;
+    session.say(format_args!("Listing queues for vhost {vhost} ..."))?;
+    list(session, &columns, [*online, *offline])
+}
+
+pub fn list_unresponsive_queues(session: &Session, arguments: &[&str]) -> Result {
+    let columns = choose(COLUMNS, arguments, &["name"])?;
+    session.say(format_args!("Listing unresponsive queues for vhost {} ...", session.options.vhost))?;
+    list(session, &columns, [false, true])
+}
+
+pub fn purge_queue(session: &Session, arguments: &[&str]) -> Result {
+    let (name, vhost) = (arguments[0], &session.options.vhost);
+    session.say(format_args!("Purging queue '{name}' in vhost '{vhost}' ..."))?;
+    session.delete(&["queues", vhost, name, "contents"], "")?.then_some(()).ok_or_else(not_found)
+}
+
+fn not_found() -> Failure {
+    Failure::new(failure::DATA, "Object (queue, stream, exchange, etc) was not found")
 }
 
 pub fn delete_queue(session: &Session, arguments: &[&str]) -> Result {
-    let (name, super::Options { vhost, if_empty, if_unused, .. }) = (arguments[0], session.options);
+    let (name, Options { vhost, if_empty, if_unused, .. }) = (arguments[0], session.options);
     session.say(format_args!("Deleting queue '{name}' on vhost '{vhost}' ..."))?;
     let (path, missing) = (["queues", vhost, name], || Failure::error(failure::USAGE, "Queue not found"));
     let queue = session.get(&path)?.ok_or_else(missing)?;
@@ -78,8 +97,76 @@ pub fn delete_queue(session: &Session, arguments: &[&str]) -> Result {
         .then_some(())
         .ok_or_else(missing)?;
     match queue["messages_ready"].as_u64() {
-        ready if session.wants_json() => line(json!({"result": "ok", "value": ready})),
+        ready if session.wants_json() => session.result(ready),
         Some(ready) => line(format_args!("Queue was successfully deleted with {ready} ready messages")),
         None => line("Queue was successfully deleted while it was down"),
     }
+}
+
+fn describe_copy(copy: &Value) -> String {
+    let condition = match (&*text(&copy["role"]), copy["progress"].as_f64()) {
+        _ if copy["up"] == false => "its node is down".into(),
+        ("leader", _) => return format!("{}: leader", text(&copy["node"])),
+        ("retained", _) => "kept until the queue has all its copies again".into(),
+        _ if copy["in_sync"] == true => "in sync".into(),
+        (_, Some(progress)) => {
+            format!("syncing, {}% done, {} messages to go", (progress * 100.0).floor(), copy["lacking"])
+        }
+        (_, None) => "not in sync".into(),
+    };
+    format!("{}: {}, {condition}", text(&copy["node"]), text(&copy["role"]))
+}
+
+fn describe_policy(policy: &Value) -> String {
+    format!(
+        "{} {}: {}, priority {}, pattern {}, {}",
+        if policy["operator"] == true { "operator policy" } else { "policy" },
+        text(&policy["name"]),
+        if policy["applies"] == true { "applies" } else { "matches but is outranked" },
+        policy["priority"],
+        text(&policy["pattern"]),
+        policy["definition"],
+    )
+}
+
+pub fn explain_queue(session: &Session, arguments: &[&str]) -> Result {
+    let (name, vhost) = (arguments[0], &session.options.vhost);
+    let queue = session.get(&["queues", vhost, name])?.ok_or_else(not_found)?;
+    if session.wants_json() {
+        return line(queue);
+    }
+    let mut state = vec![match queue["down_reason"].as_str() {
+        Some(reason) => format!("Down: {reason}"),
+        None => format!(
+            "Running, with {} messages ready, {} unacknowledged and {} consumers",
+            queue["messages_ready"], queue["messages_unacknowledged"], queue["consumers"]
+        ),
+    }];
+    let durability = if queue["durable"] == true { "durable" } else { "transient" };
+    let exclusive = if queue["exclusive"] == true { ", exclusive and so never mirrored" } else { "" };
+    state.push(format!("Type: {}, {durability}{exclusive}", text(&queue["type"])));
+    state.push(format!("Arguments: {}", queue["arguments"]));
+    for (field, meaning) in
+        [("messages_dying", "wait for their dead-letter target"), ("messages_damaged", "are damaged")]
+    {
+        state.extend(
+            queue[field]
+                .as_u64()
+                .filter(|count| *count > 0)
+                .map(|count| format!("{count} messages {meaning}")),
+        );
+    }
+    let mut policies: Vec<_> = items(&queue["matching_policies"]).map(describe_policy).collect();
+    policies.extend(
+        (!policies.is_empty()).then(|| format!("In effect: {}", queue["effective_policy_definition"])),
+    );
+    let mut copies: Vec<_> = items(&queue["copies"]).map(describe_copy).collect();
+    copies.push(format!("Wanted: {}, missing: {}", queue["copies_wanted"], queue["copies_missing"]));
+    if queue["effective_policy_definition"]["ha-sync-mode"] == "manual" && queue["copies_missing"] != 0 {
+        copies.push(
+            "ha-sync-mode is manual, so a new mirror fetches older messages only after sync_queue".into(),
+        );
+    }
+    session.say(format_args!("Explaining queue '{name}' in vhost '{vhost}' ..."))?;
+    sections([("State", state), ("Policies", policies), ("Copies", copies)])
 }

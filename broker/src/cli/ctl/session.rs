@@ -1,23 +1,53 @@
 //! A verb's calls to the management API.
 
+use std::cell::OnceCell;
+use std::time::{Duration, Instant};
+
 use anyhow::Context;
 use serde_json::Value;
 use ureq::http::{Method, StatusCode};
 
-use super::Options;
 use super::failure::{self, Failure, Result};
+use super::output::text;
+use super::{Options, target};
 use crate::cli::management::Management;
 
+const POLL_EVERY: Duration = Duration::from_millis(50);
+
 pub struct Session<'a> {
-    pub management: Management,
+    pub program: &'static str,
     pub options: &'a Options,
+    /// Some verbs need no node.
+    management: OnceCell<Management>,
 }
 
-impl Session<'_> {
+impl<'a> Session<'a> {
+    pub fn new(program: &'static str, options: &'a Options) -> Self {
+        Self { program, options, management: OnceCell::new() }
+    }
+
+    pub fn management(&self) -> Result<&Management> {
+        if let Some(management) = self.management.get() {
+            return Ok(management);
+        }
+        target::find(self.options).map(|found| self.management.get_or_init(|| found))
+    }
+
     /// `None` if there is no such object.
-    fn call(&self, method: Method, path: &[&str], query: &str, body: &str) -> Result<Option<Value>> {
-        let (status, text) =
-            self.management.call(&method, path, query, body).context("cannot ask the node")?;
+    pub fn call(&self, method: Method, path: &[&str], query: &str, body: &str) -> Result<Option<Value>> {
+        self.call_with(method, path, query, &[], body)
+    }
+
+    pub fn call_with(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: &str,
+        headers: &[(&str, &str)],
+        body: &str,
+    ) -> Result<Option<Value>> {
+        let called = self.management()?.call_with(&method, path, query, headers, body);
+        let (status, text) = called.context("cannot ask the node")?;
         let answer = if text.is_empty() { Ok(Value::Null) } else { serde_json::from_str(&text) };
         let answer = answer.with_context(|| format!("the answer ({status}) is not a management API's"))?;
         let reason = answer["reason"].as_str().unwrap_or(status.as_str());
@@ -29,6 +59,16 @@ impl Session<'_> {
             }
             StatusCode::UNAUTHORIZED => Failure::error(failure::NO_PERMISSION, reason),
             StatusCode::CONFLICT => Failure::error(failure::SOFTWARE, reason),
+            // A health check says what it has found beside its reason.
+            _ if answer["status"] == "failed" => {
+                let fields = answer
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .filter(|(name, _)| !["status", "reason"].contains(&name.as_str()));
+                let details: String = fields.map(|(name, value)| format!("\n{name}: {value}")).collect();
+                Failure::error(failure::UNAVAILABLE, format_args!("{reason}{details}"))
+            }
             _ => Failure::error(failure::UNAVAILABLE, reason),
         })
     }
@@ -42,14 +82,56 @@ impl Session<'_> {
         Ok(self.get(&[resource])?.with_context(|| format!("the server has no /api/{resource}"))?)
     }
 
+    /// Such things of the chosen vhost.
+    pub fn fetch_in_vhost(&self, resource: &str) -> Result<Value> {
+        self.get(&[resource, &self.options.vhost])?.ok_or_else(|| Failure::no_vhost(&self.options.vhost))
+    }
+
     /// A 404 can only mean that the vhost is missing.
     pub fn put(&self, path: &[&str], query: &str, body: Value) -> Result {
         let answer = self.call(Method::PUT, path, query, &body.to_string())?;
         answer.map(drop).ok_or_else(|| Failure::no_vhost(&self.options.vhost))
     }
 
+    /// Likewise.
+    pub fn post(&self, path: &[&str], query: &str, body: &str) -> Result<Value> {
+        self.call(Method::POST, path, query, body)?.ok_or_else(|| Failure::no_vhost(&self.options.vhost))
+    }
+
     /// Whether there was something to delete.
     pub fn delete(&self, path: &[&str], query: &str) -> Result<bool> {
         Ok(self.call(Method::DELETE, path, query, "")?.is_some())
+    }
+
+    /// Of the node that is asked.
+    pub fn node_name(&self) -> Result<String> {
+        match &self.management()?.node {
+            Some(name) => Ok(name.clone()),
+            None => Ok(text(&self.fetch("overview")?["node"])),
+        }
+    }
+
+    /// Until the condition holds, or `--timeout` has passed. Each attempt finds the node anew, since it may
+    /// be starting.
+    pub fn wait_until(&self, what: &str, holds: impl Fn(&Session) -> Result<bool>) -> Result {
+        let deadline = Instant::now() + Duration::from_secs(self.options.timeout.into());
+        let _spinner = self.progress(None, &format!("Waiting until {what}"));
+        loop {
+            match holds(&Session::new(self.program, self.options)) {
+                Ok(true) => return Ok(()),
+                Err(failed) if [failure::USAGE, failure::NO_PERMISSION].contains(&failed.code) => {
+                    return Err(failed);
+                }
+                outcome if Instant::now() >= deadline => {
+                    let cause =
+                        outcome.err().map(|failed| format!("\n{}", failed.message)).unwrap_or_default();
+                    return Err(Failure::error(
+                        failure::TIMED_OUT,
+                        format_args!("timed out waiting until {what}{cause}"),
+                    ));
+                }
+                _ => std::thread::sleep(POLL_EVERY),
+            }
+        }
     }
 }

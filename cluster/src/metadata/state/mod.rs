@@ -23,7 +23,7 @@ pub use limits::{Limit, Limits};
 pub use members::{Member, Traits};
 pub use pattern::Pattern;
 pub use policy::{ApplyTo, Policy, PolicyKind};
-pub use queues::{Owner, Queue, QueueSpec};
+pub use queues::{Churn, Owner, Queue, QueueSpec};
 use serde::{Deserialize, Serialize};
 pub use settings::{Overflow, QueueSettings};
 pub use topology::{Binding, Destination, Exchange, ExchangeKind, ExchangeSpec, Route, Vhost, VhostDetails};
@@ -43,6 +43,8 @@ pub struct State {
     pub global_parameters: OrdMap<Name, Name>,
     #[serde(default)]
     pub forgotten: imbl::OrdSet<NodeId>,
+    #[serde(default)]
+    pub churn: OrdMap<NodeId, Churn>,
     founded: bool,
     /// Set by the first `NodeUp` with traits. Older entries must replay to the placements that they had.
     #[serde(default)]

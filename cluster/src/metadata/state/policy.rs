@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Changes, ExchangeSpec, Name, Pattern, Queue, QueueSettings, QueueSpec, Refusal, State, Vhost, settings,
 };
+use crate::placement::Rules;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Policy {
@@ -75,7 +76,7 @@ impl Vhost {
     }
 
     /// The policy that applies to a queue, within the bounds of its operator policy.
-    pub fn effective_definition(&self, policy: Option<&Name>, name: &str, spec: &QueueSpec) -> Table {
+    fn effective_definition(&self, policy: Option<&Name>, name: &str, spec: &QueueSpec) -> Table {
         let policy = policy.and_then(|policy| self.policies.get(policy));
         let definition = policy.map(|policy| policy.definition.clone()).unwrap_or_default();
         match self.queue_policy(PolicyKind::Operator, name, spec) {
@@ -101,6 +102,25 @@ impl Vhost {
 }
 
 impl State {
+    pub fn effective_definition(&self, queue: &Queue) -> Table {
+        let vhost = self.vhosts.get(&queue.vhost);
+        vhost
+            .map(|vhost| vhost.effective_definition(queue.policy.as_ref(), &queue.name, &queue.spec))
+            .unwrap_or_default()
+    }
+
+    /// With every member up, and counting the leader.
+    pub fn copies_wanted(&self, queue: &Queue) -> usize {
+        Rules { mirroring: &queue.settings.mirroring, members: &self.candidates(), chance: 0 }.full_count()
+    }
+
+    /// How many of those are not both up and in sync.
+    pub fn copies_missing(&self, queue: &Queue) -> usize {
+        let synced = queue.placement.mirrors.iter().filter(|mirror| mirror.synced).map(|mirror| mirror.node);
+        let whole = synced.chain([queue.placement.leader]).filter(|node| self.is_up(*node));
+        self.copies_wanted(queue).saturating_sub(whole.count())
+    }
+
     pub(super) fn set_policy(
         &mut self,
         kind: PolicyKind,

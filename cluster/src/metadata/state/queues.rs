@@ -44,6 +44,13 @@ pub(super) struct Share {
     copies: u64,
 }
 
+/// How many queues were created and deleted with one node as their leader.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Churn {
+    pub created: u64,
+    pub deleted: u64,
+}
+
 impl Queue {
     pub fn outlives_restart(&self) -> bool {
         self.spec.durable && self.spec.owner.is_none()
@@ -92,6 +99,7 @@ impl State {
             placement.leader = owner.node;
         }
         self.last_queue = id;
+        self.churn.entry(placement.leader).or_default().created += 1;
         self.put(
             Queue {
                 id,
@@ -110,6 +118,7 @@ impl State {
     pub(super) fn delete_queue(&mut self, id: QueueId, changes: &mut Changes) {
         let Some(queue) = self.queues.remove(&id) else { return };
         self.count_share(&queue.placement, -1);
+        self.churn.entry(queue.placement.leader).or_default().deleted += 1;
         if let Some(vhost) = self.vhosts.get_mut(&queue.vhost) {
             vhost.queues.remove(&queue.name);
             vhost.unbind_all_from(&Destination::Queue(id));
