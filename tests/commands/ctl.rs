@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 #[track_caller]
-fn ctl(node: &Node, line: &str) -> Outcome {
+pub fn ctl(node: &Node, line: &str) -> Outcome {
     node.ctl(&line.split(' ').collect::<Vec<_>>())
 }
 
 #[track_caller]
-fn as_json(node: &Node, line: &str) -> Value {
+pub fn as_json(node: &Node, line: &str) -> Value {
     serde_json::from_str(&ctl(node, &format!("{line} --formatter json")).success()).unwrap()
 }
 

@@ -1,6 +1,10 @@
 //! The commands of the binary, and the management API behind `ctl`.
 
+mod access;
+mod api;
 mod ctl;
+mod definitions;
 mod http;
 mod settings;
 mod tools;
+mod verbs;

@@ -159,7 +159,11 @@ impl Session<'_> {
     }
 
     pub fn table(&self, columns: &[Column], rows: &Value) -> Result {
-        let has_header = !self.options.silent && !self.options.no_table_headers;
+        self.table_with(true, columns, rows)
+    }
+
+    pub fn table_with(&self, has_header: bool, columns: &[Column], rows: &Value) -> Result {
+        let has_header = has_header && !self.options.silent && !self.options.no_table_headers;
         let header = has_header.then(|| columns.iter().map(|(name, _)| name.to_string()).collect::<Vec<_>>());
         let cells = items(rows)
             .map(|row| columns.iter().map(|(_, read)| escaped(&read(row).text)).collect::<Vec<_>>());

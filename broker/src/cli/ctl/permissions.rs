@@ -46,7 +46,9 @@ fn list_of_user(session: &Session, name: &str, resource: &str, rights: [Column; 
     session.say(format_args!("Listing {} for user \"{name}\" ...", resource.replace('-', " ")))?;
     users::find(session, name)?;
     let vhost: Column = field!("vhost");
-    session.table(
+    // Scripts know that `rabbitmqctl` leaves out this one header.
+    session.table_with(
+        resource == "permissions",
         &[&[vhost][..], &rights].concat(),
         &session.get(&["users", name, resource])?.unwrap_or_default(),
     )

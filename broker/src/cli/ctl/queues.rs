@@ -23,6 +23,10 @@ columns! {
     "message_bytes", "message_bytes_ready", "message_bytes_unacknowledged", "message_bytes_persistent", "consumers",
     "members", "online", "copies_wanted", "copies_missing",
     "leader" = "node",
+    // RabbitMQ's scripts ask for these too. They stay empty, as they do there for a queue that lacks them.
+    "memory", "messages_ram", "messages_ready_ram", "messages_unacknowledged_ram", "message_bytes_ram", "disk_reads",
+    "disk_writes", "consumer_utilisation", "consumer_capacity", "head_message_timestamp", "owner_pid",
+    "exclusive_consumer_pid", "exclusive_consumer_tag",
     "mirrors" = "slave_nodes",
     "synchronised_mirrors" = "synchronised_slave_nodes",
     "arguments" = "arguments" by Cell::arguments,
@@ -169,4 +173,12 @@ pub fn explain_queue(session: &Session, arguments: &[&str]) -> Result {
     }
     session.say(format_args!("Explaining queue '{name}' in vhost '{vhost}' ..."))?;
     sections([("State", state), ("Policies", policies), ("Copies", copies)])
+}
+
+pub fn quorum_status(session: &Session, arguments: &[&str]) -> Result {
+    let queue = session.get(&["queues", &session.options.vhost, arguments[0]])?.ok_or_else(not_found)?;
+    session.say(format_args!("Status of the copies of queue {} ...", arguments[0]))?;
+    let columns: [Column; 6] =
+        [field!("node"), field!("role"), field!("up"), field!("in_sync"), field!("lag"), field!("lacking")];
+    session.table(&columns, &queue["copies"])
 }

@@ -14,6 +14,8 @@ use crate::{config, http::Pass};
 
 /// A frozen node accepts the connection and never answers.
 const PROBE_PATIENCE: Duration = Duration::from_secs(1);
+/// What RabbitMQ's tools call the node unless they are told otherwise.
+const USUAL_NODE: &str = "rabbit";
 
 pub fn find(options: &Options) -> Result<Management> {
     let node = options.node.as_deref();
@@ -38,7 +40,7 @@ pub fn find(options: &Options) -> Result<Management> {
 }
 
 fn in_layout(layout: &Layout, node: Option<&str>) -> Result<Management> {
-    if let Some(node) = node {
+    if let Some(node) = node.filter(|node| *node != USUAL_NODE) {
         let name = node.trim_start_matches("rabbit@").trim_end_matches("@localhost");
         return in_folder(&layout.data_dir(layout.index_of(name)?), None);
     }
@@ -65,9 +67,10 @@ fn in_folder(folder: &Path, node: Option<&str>) -> Result<Management> {
         ),
         _ => anyhow!("cannot read how to reach the node in {shown}: {cause}").into(),
     })?;
-    // RabbitMQ's tools add this machine's name to a name without a host, and call the usual node `rabbit`.
-    let is_meant =
-        |node| node == "rabbit" || names_node(node, &pass.node) || pass.node.split('@').next() == Some(node);
+    // RabbitMQ's tools add this machine's name to a name without a host.
+    let is_meant = |node| {
+        node == USUAL_NODE || names_node(node, &pass.node) || pass.node.split('@').next() == Some(node)
+    };
     match node {
         Some(node) if !is_meant(node) => {
             Err(anyhow!("the node in {shown} is {}, not {node}", pass.node).into())

@@ -124,6 +124,7 @@ verbs! {
     queues::list_queues "[COLUMN...]" [vhost, online, offline, local] "List the queues" => "name messages leader synchronised_mirrors",
     queues::list_unresponsive_queues "[COLUMN...]" [vhost, local] "List the queues that are down",
     queues::explain_queue "QUEUE" [vhost] "Show which policy won, where the copies are, and why the queue is down" => "orders",
+    queues::quorum_status "QUEUE" [vhost] "List a queue's copies, and how far each mirror is behind" => "orders",
     queues::purge_queue "QUEUE" [vhost] "Drop a queue's ready messages" => "orders",
     queues::delete_queue "QUEUE" [vhost, if_empty, if_unused] "Delete a queue and its messages" => "orders --if-empty",
 
