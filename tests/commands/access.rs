@@ -117,6 +117,7 @@ fn fixture() -> String {
 fn start() -> Cluster {
     let cluster = Cluster::start(1);
     assert_eq!(cluster["n1"].api("POST", "definitions", &fixture()).0, 204);
+    assert_eq!(cluster["n1"].api("GET", "permissions/home/guest", "").1["write"], ".*");
     cluster
 }
 

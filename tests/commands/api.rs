@@ -34,7 +34,7 @@ fn message_goes_through_topology_that_was_declared_over_http() {
         node,
         "PUT",
         "queues/%2F/a+b",
-        json!({"node": "n2", "arguments": {"x-max-length": 2, "x-overflow": "reject-publish"}}),
+        json!({"node": "n2", "durable": true, "arguments": {"x-max-length": 2, "x-overflow": "reject-publish"}}),
     );
     assert_eq!(node.queue("a+b").unwrap().leader, "n2");
     let (status, refusal) = node.api("PUT", "queues/%2F/a+b", r#"{"durable":false}"#);

@@ -34,7 +34,10 @@ def output(*command: str | Path) -> str:
 
 
 def api(url: str, path: str, body: object = None) -> Any:
-    headers = {"authorization": f"Basic {base64.b64encode(b'guest:guest').decode()}", "content-type": "application/json"}
+    headers = {
+        "authorization": f"Basic {base64.b64encode(b'guest:guest').decode()}",
+        "content-type": "application/json",
+    }
     data = None if body is None else json.dumps(body).encode()
     with brokers.HTTP.open(urllib.request.Request(f"{url}/api/{path}", data, headers), timeout=60) as response:
         return json.loads(response.read() or "null")
@@ -72,13 +75,17 @@ def drive_rabbitmqadmin(ports: brokers.Ports) -> None:
 
 def items(document: Any, section: str) -> list[str]:
     kept = [item for item in document[section] if item.get("name") != "internal_cluster_id"]
-    # RabbitMQ writes its default type into the queues that it imports.
+    # RabbitMQ writes its defaults into what it imports.
     for arguments in (item["arguments"] for item in kept if section == "queues"):
         arguments.setdefault("x-queue-type", "classic")
+    for metadata in (item["metadata"] for item in kept if section == "vhosts"):
+        metadata.setdefault("default_queue_type", "undefined")
     return sorted(json.dumps(item, sort_keys=True) for item in kept)
 
 
 def move_to_rabbitmq_and_back(ports: brokers.Ports, folder: Path) -> None:
+    # An import grants its user all rights in new vhosts.
+    output("rabbitmqctl", "set_permissions_globally", "guest", ".*", ".*", ".*")
     ours, peer = json.loads(output("rabbitmqctl", "export_definitions", "-")), brokers.Ports.free()
     with contextlib.ExitStack() as stack:
         folder.mkdir()

@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use leveret_cluster::metadata::state::{
-    Command, HashAlgorithm, Limit, Limits, Name, State, User, Vhost, VhostDetails,
+    Command, HashAlgorithm, Limit, Limits, Name, Permissions, State, User, Vhost, VhostDetails,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -93,7 +93,13 @@ pub struct VhostBody {
 }
 
 impl VhostBody {
-    pub fn into_commands(self, name: &Name, state: &State) -> Result<Vec<Command>, Fault> {
+    /// As in RabbitMQ, whoever makes a vhost over HTTP gets all rights in it.
+    pub fn into_commands(
+        self,
+        name: &Name,
+        state: &State,
+        creator: Option<&Name>,
+    ) -> Result<Vec<Command>, Fault> {
         let inner = self.metadata.unwrap_or_default();
         let old = state.vhosts.get(name).map(|vhost| vhost.details.clone()).unwrap_or_default();
         let default_queue_type = match self.default_queue_type.or(inner.default_queue_type).as_deref() {
@@ -114,6 +120,13 @@ impl VhostBody {
             Command::DescribeVhost { name: name.clone(), details },
         ];
         commands.extend(self.tracing.map(|tracing| Command::SetTracing { vhost: name.clone(), tracing }));
+        if let Some(user) = creator.filter(|_| !state.vhosts.contains_key(name)).cloned() {
+            commands.push(Command::SetPermissions {
+                vhost: name.clone(),
+                user,
+                permissions: Some(Permissions::all()),
+            });
+        }
         Ok(commands)
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use leveret_cluster::metadata::{self, Metadata, state::Command};
 use tracing::{info, warn};
 
-use super::{Document, Plan, Report};
+use super::{Document, Plan, Report, Terms};
 use crate::{host::Host, node::Node};
 
 /// The Raft log's store keeps larger entries in files of their own, which cost further syncs.
@@ -68,7 +68,11 @@ pub async fn load_at_start(host: &Host, documents: &[Document]) -> anyhow::Resul
                 tokio::time::sleep(RETRY_AFTER).await;
                 continue;
             };
-            let plan = Plan::new(document, &cluster.metadata.state(), cluster.node, None, false);
+            let plan = Plan::new(
+                document,
+                &cluster.metadata.state(),
+                Terms { node: cluster.node, ..Terms::default() },
+            );
             if !plan.report.errors.is_empty() {
                 bail!("cannot load the definitions:\n{}", plan.report.errors.join("\n"));
             }

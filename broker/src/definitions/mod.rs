@@ -14,7 +14,7 @@ pub mod topology;
 pub use export::export;
 pub use import::{import, load_at_start, read};
 use leveret_proto::amqp::Table;
-pub use plan::{Document, Plan, Report};
+pub use plan::{Document, Plan, Report, Terms};
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;

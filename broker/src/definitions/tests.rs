@@ -21,7 +21,7 @@ fn cluster() -> State {
 
 fn plan(state: &State, document: &Value, skip_unsupported: bool) -> Plan {
     let document = Document::parse(format!("\u{feff}{document:#}\r\n").as_bytes()).unwrap();
-    Plan::new(&document, state, NodeId(1), None, skip_unsupported)
+    Plan::new(&document, state, Terms { node: NodeId(1), skip_unsupported, ..Terms::default() })
 }
 
 fn apply(state: &mut State, document: &Value) -> Report {

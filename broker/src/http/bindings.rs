@@ -153,7 +153,8 @@ impl Ends {
 }
 
 pub async fn list_between(caller: Caller, listing: Listing, Path(ends): Path<Ends>) -> List {
-    let routes = ends.routes(&caller)?;
+    caller.vhost(&ends.vhost)?;
+    let routes = ends.routes(&caller).unwrap_or_default();
     listing
         .of(routes.iter().map(|route| describe(&caller.state, &ends.vhost, real_name(&ends.source), route)))
 }

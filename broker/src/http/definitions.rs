@@ -11,8 +11,8 @@ use serde_json::json;
 use tokio::task::block_in_place;
 use tracing::info;
 
-use super::{Caller, Error, View, caller::Role};
-use crate::definitions::{self, Document, Plan, Report, merged};
+use super::{Caller, Error, View, caller::Role, vhosts::Grant};
+use crate::definitions::{self, Document, Plan, Report, Terms, merged};
 
 #[derive(Deserialize)]
 pub struct Scope {
@@ -57,16 +57,13 @@ async fn file(request: Request) -> Result<Bytes, Error> {
 
 async fn plan(caller: &Caller, scope: Scope, options: Options, request: Request) -> Result<Plan, Error> {
     authorise(caller, &scope)?;
+    let grant =
+        Query::<Grant>::try_from_uri(request.uri()).map_err(|cause| Error::BadRequest(cause.body_text()))?;
+    let creator = grant.creator(caller);
     let (bytes, cluster) = (file(request).await?, &caller.node.cluster);
-    block_in_place(|| {
-        Ok(Plan::new(
-            &Document::parse(&bytes)?,
-            &cluster.metadata.state(),
-            cluster.node,
-            scope.vhost,
-            options.skip_unsupported,
-        ))
-    })
+    let terms =
+        Terms { node: cluster.node, into: scope.vhost, skip_unsupported: options.skip_unsupported, creator };
+    block_in_place(|| Ok(Plan::new(&Document::parse(&bytes)?, &cluster.metadata.state(), terms)))
 }
 
 pub async fn check(

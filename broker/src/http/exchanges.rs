@@ -9,7 +9,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tracing::info;
 
-use super::{Caller, Error, List, Listing, Outcome, View, caller::Role, decode, parse, put_status};
+use super::{
+    Caller, Error, List, Listing, Outcome, View, caller::Role, decode, parse, put_status, with_defaults,
+};
 use crate::definitions::{self, check_name, topology};
 use crate::routing;
 
@@ -56,8 +58,10 @@ pub async fn show(caller: Caller, listing: Listing, Path((vhost, name)): Path<(N
 pub async fn put(caller: Caller, Path((vhost, name)): Path<(Name, Name)>, body: Bytes) -> Outcome {
     let existed = caller.vhost(&vhost)?.exchanges.contains_key(&name);
     check_name(&name)?;
-    let ExchangeSpec { kind, durable, auto_delete, internal, arguments } =
-        decode::<topology::ExchangeBody>(&parse(&body)?)?.into_spec()?;
+    let ExchangeSpec { kind, durable, auto_delete, internal, arguments } = decode::<topology::ExchangeBody>(
+        &with_defaults(json!({"type": "direct", "durable": false}), &body)?,
+    )?
+    .into_spec()?;
     let (exchange, kind) = (real_name(&name).as_bytes(), kind.name().as_bytes());
     let declare = Method::ExchangeDeclare {
         exchange,

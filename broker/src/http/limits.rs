@@ -2,7 +2,7 @@
 
 use axum::{Extension, extract::Path, http::StatusCode};
 use bytes::Bytes;
-use leveret_cluster::metadata::state::{Limits, Name};
+use leveret_cluster::metadata::state::{Limits, Name, Refusal};
 use serde::Deserialize;
 use serde_json::json;
 use tracing::info;
@@ -47,6 +47,9 @@ pub async fn list(
 }
 
 async fn set(caller: &Caller, of: Limited, (name, limit): &(Name, String), value: Option<i64>) -> Outcome {
+    if matches!(of, Limited::User) && !caller.state.users.contains_key(name) {
+        return Err(Error::BadRequest(Refusal::NoUser(name.clone()).to_string()));
+    }
     caller.change(of.set(name, of.limit(limit)?, value)).await?;
     info!(of = of.noun(), name = &**name, limit, value, by = caller.name(), "limit changed");
     Ok(StatusCode::NO_CONTENT)

@@ -86,6 +86,14 @@ fn parse(body: &[u8]) -> Result<Value, Error> {
     body.map_err(|cause| Error::BadRequest(format!("the body is {cause}")))
 }
 
+/// RabbitMQ's API has other defaults than its files of definitions.
+fn with_defaults(defaults: Value, body: &[u8]) -> Result<Value, Error> {
+    match parse(body)? {
+        body @ Value::Object(_) => Ok(crate::definitions::merged(defaults, body)),
+        _ => Err(Error::BadRequest("the body is not a JSON object".into())),
+    }
+}
+
 fn put_status(existed: bool) -> StatusCode {
     if existed { StatusCode::NO_CONTENT } else { StatusCode::CREATED }
 }

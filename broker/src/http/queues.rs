@@ -18,7 +18,7 @@ use tracing::info;
 use super::listing::Row;
 use super::queue_view::{self, QueueView};
 use super::{
-    Caller, Error, List, Listing, Outcome, View, caller::Role, consumers, decode, parse, put_status,
+    Caller, Error, List, Listing, Outcome, View, caller::Role, consumers, decode, put_status, with_defaults,
 };
 use crate::auth::Right;
 use crate::definitions::{check_name, topology::QueueBody};
@@ -142,7 +142,7 @@ pub async fn show(caller: Caller, listing: Listing, Path((vhost, name)): Path<(N
 pub async fn put(caller: Caller, Path((vhost, name)): Path<(Name, Name)>, body: Bytes) -> Outcome {
     let default_kind = caller.vhost(&vhost)?.details.default_queue_type.as_deref();
     check_name(&name)?;
-    let body = parse(&body)?;
+    let body = with_defaults(serde_json::json!({"durable": false}), &body)?;
     let spec = decode::<QueueBody>(&body)?.into_spec(default_kind);
     let mut channel = caller.channel(&vhost).await?;
     if let Some(node) = body["node"].as_str() {

@@ -26,7 +26,7 @@ struct Doomed {
 
 pub async fn who_am_i(caller: Caller) -> View {
     let tags = caller.user.as_ref().map_or(json!(["administrator"]), |(_, user)| json!(user.tags));
-    Ok(Json(json!({"name": caller.name(), "tags": tags})))
+    Ok(Json(json!({"name": caller.name(), "tags": tags, "is_internal_user": true})))
 }
 
 pub async fn list(caller: Caller, listing: Listing) -> List {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use axum::extract::{Path, Query};
 use axum::{Json, http::StatusCode};
 use bytes::Bytes;
-use leveret_cluster::metadata::state::{Command, Name, Permissions, Vhost};
+use leveret_cluster::metadata::state::{Command, Name, Vhost};
 use leveret_proto::NodeId;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -17,9 +17,15 @@ use crate::definitions::{check_name, merged};
 use crate::metrics::{NodeSummary, VhostSummary, counters};
 
 #[derive(Deserialize)]
-pub struct PutOptions {
+pub struct Grant {
     /// `ctl` sets this to false: a vhost that it makes grants nothing.
     grant: Option<bool>,
+}
+
+impl Grant {
+    pub fn creator(&self, caller: &Caller) -> Option<Name> {
+        caller.user.as_ref().filter(|_| self.grant != Some(false)).map(|(name, _)| name.clone())
+    }
 }
 
 fn describe(caller: &Caller, summaries: &BTreeMap<NodeId, NodeSummary>, name: &str, vhost: &Vhost) -> Value {
@@ -54,20 +60,14 @@ pub async fn show(caller: Caller, listing: Listing, Path(name): Path<Name>) -> V
 pub async fn put(
     caller: Caller,
     Path(name): Path<Name>,
-    Query(options): Query<PutOptions>,
+    Query(options): Query<Grant>,
     body: Bytes,
 ) -> Outcome {
     caller.require(Role::Administrator)?;
     check_name(&name)?;
-    let mut commands = decode::<VhostBody>(&parse(&body)?)?.into_commands(&name, &caller.state)?;
-    let existed = caller.state.vhosts.contains_key(&name);
-    if let Some((user, _)) = caller.user.clone().filter(|_| !existed && options.grant != Some(false)) {
-        commands.push(Command::SetPermissions {
-            vhost: name.clone(),
-            user,
-            permissions: Some(Permissions::all()),
-        });
-    }
+    let (existed, creator) = (caller.state.vhosts.contains_key(&name), options.creator(&caller));
+    let commands =
+        decode::<VhostBody>(&parse(&body)?)?.into_commands(&name, &caller.state, creator.as_ref())?;
     caller.change(Command::Batch { commands }).await?;
     info!(vhost = &*name, by = caller.name(), "vhost {}", if existed { "updated" } else { "added" });
     Ok(put_status(existed))

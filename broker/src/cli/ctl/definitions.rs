@@ -55,7 +55,8 @@ pub fn import_definitions(session: &Session, arguments: &[&str]) -> Result {
         "{} definitions in JSON from {source} ...",
         if dry_run { "Checking" } else { "Importing" }
     ))?;
-    let (document, query) = (read(file)?, format!("skip-unsupported={}", session.options.skip_unsupported));
+    let (document, query) =
+        (read(file)?, format!("grant=false&skip-unsupported={}", session.options.skip_unsupported));
     let spinner = session.progress(None, "Checking");
     let checked = session.post(&path(session, "definitions-check"), &query, &document)?;
     let report: Report = serde_json::from_value(checked.clone()).context("cannot read the report")?;

@@ -30,6 +30,10 @@ impl Failure {
         Self::new(USAGE, format_args!("Error (argument validation): {cause}"))
     }
 
+    pub fn bad_argument(cause: impl Display) -> Self {
+        Self { code: DATA, ..Self::usage(format_args!("Bad argument: {cause}")) }
+    }
+
     pub fn no_vhost(name: &str) -> Self {
         Self::new(DATA, format_args!("Virtual host '{name}' does not exist"))
     }

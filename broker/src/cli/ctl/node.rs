@@ -75,13 +75,13 @@ pub fn await_online_nodes(session: &Session, arguments: &[&str]) -> Result {
 }
 
 fn absolute(size: &str) -> Result<Value> {
-    Ok(json!({"absolute": parse_bytes(size).map_err(Failure::usage)?}))
+    Ok(json!({"absolute": parse_bytes(size).map_err(Failure::bad_argument)?}))
 }
 
 fn relative(share: &str, most: f64) -> Result<Value> {
     let number = share.parse::<f64>().ok().filter(|share| (0.0..=most).contains(share));
     Ok(
-        json!({"relative": number.ok_or_else(|| Failure::usage(format_args!("{share} is not a number from 0 to {most}")))?}),
+        json!({"relative": number.ok_or_else(|| Failure::bad_argument(format_args!("{share} is not a number from 0 to {most}")))?}),
     )
 }
 

@@ -34,7 +34,6 @@ pub fn clear_vhost_limits(session: &Session, _: &[&str]) -> Result {
     clear(session, &["parameters", VHOST_LIMITS, &session.options.vhost, "limits"])
 }
 
-/// Without limits, the one result is an empty line.
 fn list_limits(session: &Session, of: Limited, owner: Column, name: Option<&str>) -> Result {
     let (noun, resource) = (of.noun(), format!("{}-limits", of.noun()));
     let Some(name) = name else {
@@ -43,7 +42,9 @@ fn list_limits(session: &Session, of: Limited, owner: Column, name: Option<&str>
     };
     session.say(format_args!("Listing limits for {noun} \"{name}\" ..."))?;
     let rows = session.get(&[&resource, name])?.ok_or_else(|| Failure::no_vhost(name))?;
-    session.result(items(&rows).next().map(|row| row["value"].to_string()).unwrap_or_default())
+    // Ansible relies on each of these.
+    let none = if matches!(of, Limited::User) { "{}" } else { "" };
+    session.result(items(&rows).next().map_or(none.into(), |row| row["value"].to_string()))
 }
 
 pub fn list_vhost_limits(session: &Session, _: &[&str]) -> Result {
@@ -74,7 +75,7 @@ pub fn clear_user_limits(session: &Session, arguments: &[&str]) -> Result {
 
 pub fn list_user_limits(session: &Session, _: &[&str]) -> Result {
     let name = (!session.options.global).then(|| session.options.user.as_deref().unwrap_or("guest"));
-    name.map(|name| users::find(session, name)).transpose()?;
+    name.map(|name| users::find_to_list(session, name)).transpose()?;
     list_limits(session, Limited::User, field!("user"), name)
 }
 

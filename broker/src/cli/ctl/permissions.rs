@@ -44,7 +44,7 @@ fn list_in_vhost(session: &Session, resource: &str, rights: [Column; 3]) -> Resu
 
 fn list_of_user(session: &Session, name: &str, resource: &str, rights: [Column; 3]) -> Result {
     session.say(format_args!("Listing {} for user \"{name}\" ...", resource.replace('-', " ")))?;
-    users::find(session, name)?;
+    users::find_to_list(session, name)?;
     let vhost: Column = field!("vhost");
     // Scripts know that `rabbitmqctl` leaves out this one header.
     session.table_with(

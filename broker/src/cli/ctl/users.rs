@@ -25,6 +25,14 @@ pub fn find(session: &Session, name: &str) -> Result<Value> {
     session.get(&["users", name])?.filter(Value::is_object).ok_or_else(missing)
 }
 
+/// `rabbitmqctl`'s listings have another exit code for a missing user.
+pub fn find_to_list(session: &Session, name: &str) -> Result<Value> {
+    find(session, name).map_err(|failed| match failed.code {
+        failure::NO_USER => Failure { code: failure::UNAVAILABLE, ..failed },
+        _ => failed,
+    })
+}
+
 pub fn add_user(session: &Session, arguments: &[&str]) -> Result {
     let name = arguments[0];
     session.say(format_args!("Adding user \"{name}\" ..."))?;

@@ -1,25 +1,22 @@
-//! Checks a whole file of definitions by applying it to a copy of the state.
-
-use std::collections::BTreeMap;
+//! What an item of each section does.
 
 use leveret_cluster::metadata::state::{
-    Binding, Changes, Command, ExchangeKind, Name, PolicyKind, QueueSpec, Refusal, State, Vhost, settings,
+    Command, ExchangeKind, Name, PolicyKind, QueueSpec, Refusal, Vhost, settings,
 };
-use leveret_proto::NodeId;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::access::{Limited, UserBody, VhostBody};
-use super::policies::{self, Checked, Parameter, PolicyBody};
-use super::topology::{self, BindingBody, DestinationKind, ExchangeBody, QueueBody};
-use super::{Fault, check_name, decode, from_pairs, preview};
+use super::{Link, Plan};
+use crate::definitions::access::{Limited, UserBody, VhostBody};
+use crate::definitions::policies::{self, Checked, Parameter, PolicyBody};
+use crate::definitions::topology::{self, ExchangeBody, QueueBody};
+use crate::definitions::{Fault, check_name, decode, from_pairs};
 use crate::routing::headers;
 
-type Step = fn(&mut Plan, &Value) -> Result<(), Fault>;
+pub(super) type Step = fn(&mut Plan, &Value) -> Result<(), Fault>;
 
 /// In the order of import, and whether one vhost's file may have them. Policies precede queues, so that
 /// these are born with their mirrors.
-const SECTIONS: [(&str, bool, Step); 10] = [
+pub(super) const SECTIONS: [(&str, bool, Step); 10] = [
     ("vhosts", false, Plan::vhost),
     ("users", false, Plan::user),
     ("permissions", false, Plan::permissions),
@@ -32,70 +29,6 @@ const SECTIONS: [(&str, bool, Step); 10] = [
     ("bindings", true, Plan::binding),
 ];
 
-pub struct Document(Map<String, Value>);
-
-impl Document {
-    pub fn parse(bytes: &[u8]) -> Result<Self, Fault> {
-        match super::parse(bytes)? {
-            Value::Object(fields) if SECTIONS.iter().any(|(name, ..)| fields.contains_key(*name)) => {
-                Ok(Self(fields))
-            }
-            _ => Err(Fault::Invalid(
-                "not definitions: expected an object with lists such as users or queues".into(),
-            )),
-        }
-    }
-}
-
-/// Each line names the item that it is about.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Report {
-    /// How many items of each section were taken, or were there already.
-    pub counts: BTreeMap<String, usize>,
-    /// With any of these, nothing is imported.
-    pub errors: Vec<String>,
-    /// Items that exist with other properties, and stay as they are.
-    pub conflicts: Vec<String>,
-    /// Items that are left out, or that will not work as they did.
-    pub warnings: Vec<String>,
-}
-
-/// A binding by names, since a queue has its id only once its declaration has committed.
-#[derive(Clone, Deserialize)]
-pub(super) struct Link {
-    #[serde(skip)]
-    vhost: Name,
-    source: Name,
-    destination: Name,
-    destination_type: DestinationKind,
-    #[serde(flatten)]
-    body: BindingBody,
-}
-
-impl Link {
-    /// `None` if an end is missing.
-    pub(super) fn resolve(&self, state: &State) -> Option<Command> {
-        state.vhosts.get(&self.vhost)?.exchanges.get(&self.source)?;
-        let destination = self.destination_type.find(state, &self.vhost, &self.destination)?;
-        let binding =
-            Binding { source: self.source.clone(), route: self.body.clone().into_route(destination) };
-        Some(Command::Bind { vhost: self.vhost.clone(), binding })
-    }
-}
-
-pub struct Plan {
-    pub report: Report,
-    pub(super) commands: Vec<Command>,
-    pub(super) links: Vec<Link>,
-    /// As it will be after the items so far.
-    state: State,
-    node: NodeId,
-    into: Option<Name>,
-    /// Names the present item.
-    subject: String,
-    left_out: bool,
-}
-
 fn text(item: &Value, field: &str) -> Result<Name, Fault> {
     Ok(item[field].as_str().ok_or_else(|| format!("{field} is missing, or is not a string"))?.into())
 }
@@ -104,96 +37,9 @@ fn name_of(item: &Value) -> Result<Name, Fault> {
     text(item, "name").and_then(|name| check_name(&name).map(|()| name))
 }
 
-fn subject(section: &str, index: usize, item: &Value) -> String {
-    let fields = ["name", "user", "source", "destination", "vhost"];
-    let named = fields.iter().filter_map(|field| Some(format!("{field} {:?}", item[field].as_str()?)));
-    format!("{section}[{index}] ({})", named.collect::<Vec<_>>().join(", "))
-}
-
-/// The fields in which two descriptions differ.
-fn differences(existing: &Value, wanted: &Value) -> Option<String> {
-    let fields = existing.as_object()?.iter().filter(|(field, value)| wanted[field] != **value);
-    let fields: Vec<_> =
-        fields.map(|(field, value)| format!("{field} {value}, not {}", wanted[field])).collect();
-    (!fields.is_empty()).then(|| format!("exists with {}", fields.join(" and ")))
-}
-
 impl Plan {
-    /// With `into`, everything goes to that vhost. New queues are declared on `node`.
-    pub fn new(
-        document: &Document,
-        state: &State,
-        node: NodeId,
-        into: Option<Name>,
-        skip_unsupported: bool,
-    ) -> Self {
-        let (report, commands, links, subject, left_out) = Default::default();
-        let mut plan = Self { report, commands, links, state: state.clone(), node, into, subject, left_out };
-        for (section, in_vhost, step) in SECTIONS {
-            match document.0.get(section) {
-                None | Some(Value::Null) => {}
-                Some(Value::Array(items)) if items.is_empty() => {}
-                Some(Value::Array(_)) if !in_vhost && plan.into.is_some() => {
-                    plan.report
-                        .warnings
-                        .push(format!("{section}: left out, since the import is into one vhost"));
-                }
-                Some(Value::Array(items)) => plan.section(section, items, step, skip_unsupported),
-                Some(_) => plan.report.errors.push(format!("{section}: expected a list")),
-            }
-        }
-        for (name, _) in document.0.iter().filter(|(_, value)| value.is_array()) {
-            if SECTIONS.iter().all(|(known, ..)| known != name) {
-                plan.report.warnings.push(format!("{name:?}: left out, since there is no such section"));
-            }
-        }
-        let losses = preview::losses(state, &plan.state);
-        plan.report.warnings.extend(losses);
-        plan
-    }
-
-    fn section(&mut self, section: &str, items: &[Value], step: Step, skip_unsupported: bool) {
-        for (index, item) in items.iter().enumerate() {
-            (self.subject, self.left_out) = (subject(section, index, item), false);
-            match step(self, item) {
-                Ok(()) => {
-                    *self.report.counts.entry(section.into()).or_default() += usize::from(!self.left_out)
-                }
-                Err(fault @ Fault::Unsupported(_)) if skip_unsupported => self.leave_out(&fault.to_string()),
-                Err(fault @ Fault::Unsupported(_)) => {
-                    self.report
-                        .errors
-                        .push(format!("{}: {fault}; skip-unsupported leaves it out", self.subject));
-                }
-                Err(fault) => self.report.errors.push(format!("{}: {fault}", self.subject)),
-            }
-        }
-    }
-
-    fn leave_out(&mut self, cause: &str) {
-        self.left_out = true;
-        self.report.warnings.push(format!("{}: left out, since {cause}", self.subject));
-    }
-
-    fn compare(&mut self, existing: &Value, wanted: &Value) {
-        if let Some(difference) = differences(existing, wanted) {
-            self.left_out = true;
-            self.report.conflicts.push(format!("{}: {difference}", self.subject));
-        }
-    }
-
-    fn try_out(&mut self, command: &Command) -> Result<(), Fault> {
-        Ok(self.state.apply(command, &mut Changes::default()).map_err(|refusal| refusal.to_string())?)
-    }
-
-    fn add(&mut self, commands: impl IntoIterator<Item = Command>) -> Result<(), Fault> {
-        commands
-            .into_iter()
-            .try_for_each(|command| self.try_out(&command).map(|()| self.commands.push(command)))
-    }
-
     fn home(&self, item: &Value) -> Result<(Name, &Vhost), Fault> {
-        let name = self.into.clone().or_else(|| text(item, "vhost").ok());
+        let name = self.terms.into.clone().or_else(|| text(item, "vhost").ok());
         let name =
             name.ok_or_else(|| "vhost is missing; import the file of one vhost into a vhost".to_owned())?;
         let vhost = self.state.vhosts.get(&name).ok_or_else(|| Refusal::NoVhost(name.clone()).to_string())?;
@@ -209,7 +55,8 @@ impl Plan {
 
     fn vhost(&mut self, item: &Value) -> Result<(), Fault> {
         let name = name_of(item)?;
-        self.add(decode::<VhostBody>(item)?.into_commands(&name, &self.state)?)?;
+        let creator = self.terms.creator.as_ref();
+        self.add(decode::<VhostBody>(item)?.into_commands(&name, &self.state, creator)?)?;
         self.limits(Limited::Vhost, &name, item)
     }
 
@@ -308,7 +155,9 @@ impl Plan {
         match existing.map(|existing| describe(&existing.spec)) {
             Some(existing) => self.compare(&existing, &describe(&spec)),
             None if name.starts_with("amq.") => self.leave_out("names that begin with amq. are reserved"),
-            None => self.add([Command::DeclareQueue { vhost: home, name, spec, declared_on: self.node }])?,
+            None => {
+                self.add([Command::DeclareQueue { vhost: home, name, spec, declared_on: self.terms.node }])?
+            }
         }
         Ok(())
     }
