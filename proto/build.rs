@@ -12,6 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut builder = tonic_prost_build::configure().bytes(".");
     // These are rare and large. Inline, they would double the size of every frame and record.
     builder = builder.boxed(".leveret.queue.ToMirror.kind.open").boxed(".leveret.journal.Record.kind.reset");
+    builder = builder.boxed(".leveret.queue.Store.screening").boxed(".leveret.queue.Reply.answer.page");
     for name in OWN_TYPES {
         builder = builder.extern_path(format!(".leveret.queue.{name}"), format!("crate::{name}"));
     }

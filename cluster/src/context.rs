@@ -64,10 +64,26 @@ pub struct Read {
     pub(crate) epoch: Epoch,
     /// How many repairs the copy had had. A later one may have mended what this read finds damaged.
     pub(crate) repairs: u64,
-    /// The peer and stream that asked for the messages, if they are not for this node's leader.
-    pub(crate) asker: Option<(NodeId, u64)>,
+    pub(crate) purpose: Purpose,
     /// Until this is synced, a message that is not found may merely be unwritten.
     pub(crate) unsure_until: Option<Ticket>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Purpose {
+    /// The leader's own work.
+    Head,
+    /// A peer has asked for the messages, on this stream.
+    Fill(NodeId, u64),
+    Browse(Caller),
+}
+
+/// Who waits for the answer to a request.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Caller {
+    pub node: NodeId,
+    pub stream: u64,
+    pub sequence: u64,
 }
 
 /// These stay in their queue until `Input::Buried` names them.

@@ -15,6 +15,8 @@ pub struct QueueReport {
     pub ready_bytes: u64,
     pub persistent_bytes: u64,
     pub persistent: u64,
+    /// Messages that wait for a retry, and so are neither ready nor unacknowledged.
+    pub retrying: u64,
     /// Messages that wait for their dead letters to be confirmed.
     pub dying: u64,
     /// Messages for which the leader has no good bytes.

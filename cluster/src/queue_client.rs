@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use leveret_proto::{
     ConsumerId, IdSet,
     queue::{
-        Attach, Delivery, Disposition, FromClient, Got, Holding, Reply, Request, Steer, Subscription, Weight,
-        frame::Body, from_client, reply::Answer, request::Kind, steer, to_client,
+        Attach, Delivery, FromClient, Got, Holding, Reply, Request, Steer, Subscription, Weight, frame::Body,
+        from_client, reply::Answer, request::Kind, steer, to_client,
     },
 };
 
@@ -87,7 +87,7 @@ impl QueueClient {
     ) {
         match &kind {
             // Whatever a later attach does not claim is requeued, so these count from now.
-            Kind::Settle(settle) if settle.disposition() == Disposition::Requeue => {
+            Kind::Settle(settle) if settle.disposition().requeues() => {
                 self.let_go(settle.consumer, &settle.ids, settle.weight);
             }
             Kind::Release(consumer) => drop(self.holders.remove(consumer)),
@@ -150,12 +150,17 @@ impl QueueClient {
                 self.holder(*consumer, pending.port);
                 self.hold(delivery);
             }
+            (_, Answer::Claimed(claim)) if !claim.ids.is_empty() => {
+                let holder = self.holder(claim.consumer, pending.port);
+                holder.ids.insert_all(&claim.ids);
+                holder.weight += claim.weight;
+            }
             (Kind::Cancel(consumer), _) => {
                 self.holder(*consumer, pending.port).subscription = None;
                 self.let_go(*consumer, &IdSet::default(), Weight::default());
             }
             (Kind::Release(consumer), _) => drop(self.holders.remove(consumer)),
-            (Kind::Settle(settle), _) if settle.disposition() != Disposition::Requeue => {
+            (Kind::Settle(settle), _) if !settle.disposition().requeues() => {
                 self.let_go(settle.consumer, &settle.ids, settle.weight);
             }
             _ => {}
@@ -224,7 +229,8 @@ impl QueueClient {
         send(queue, stream, from_client::Kind::Attach(attach), context);
         self.tell_consumers(Event::Spent, context);
         // The attach has done the requeues. Sent again, they could hit a later delivery.
-        let is_requeue = |kind: &Kind| matches!(kind, Kind::Settle(settle) if settle.disposition() == Disposition::Requeue);
+        let is_requeue =
+            |kind: &Kind| matches!(kind, Kind::Settle(settle) if settle.disposition().requeues());
         for (_, requeue) in self.pending.extract_if(.., |_, pending| is_requeue(&pending.kind)) {
             requeue.finish(Ok(Answer::Done(0)), context);
         }

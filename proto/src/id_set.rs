@@ -24,6 +24,10 @@ impl MessageId {
     pub fn series(priority: u8, epoch: Epoch) -> u64 {
         (u64::from(u8::MAX - priority) << 56) | epoch.0
     }
+
+    pub fn priority(self) -> u8 {
+        u8::MAX - (self.series >> 56) as u8
+    }
 }
 
 /// Consecutive ids of one series.
@@ -49,6 +53,10 @@ impl IdRange {
     /// The first id past the range.
     pub fn end(self) -> MessageId {
         MessageId { series: self.series, index: self.start.saturating_add(self.count) }
+    }
+
+    pub fn ids(self) -> impl Iterator<Item = MessageId> {
+        (self.start..self.end().index).map(move |index| MessageId { series: self.series, index })
     }
 
     pub fn is_empty(self) -> bool {
@@ -141,14 +149,34 @@ impl<V: Clone + Eq> IdMap<V> {
 
     /// The entries that overlap `ids`, cut to it.
     pub fn within(&self, ids: IdRange) -> impl Iterator<Item = (IdRange, &V)> {
-        let overlapping = match &self.store {
+        self.near(ids.span()).filter_map(move |(range, value)| Some((range.overlap(ids)?, value)))
+    }
+
+    /// The ids from `id` on, in all later series too.
+    pub fn ranges_from(&self, id: MessageId) -> impl Iterator<Item = IdRange> {
+        let later = self
+            .near(id..MessageId { series: u64::MAX, index: u64::MAX })
+            .filter(move |(range, _)| range.end() > id);
+        later.map(move |(range, _)| IdRange::of(&(range.first().max(id)..range.end())))
+    }
+
+    pub fn get(&self, id: MessageId) -> Option<&V> {
+        self.within(IdRange::one(id)).next().map(|(_, value)| value)
+    }
+
+    pub fn contains(&self, id: MessageId) -> bool {
+        self.get(id).is_some()
+    }
+
+    /// The entries that overlap `span`, and perhaps one that does not.
+    fn near(&self, span: Range<MessageId>) -> impl Iterator<Item = (IdRange, &V)> {
+        match &self.store {
             Store::Many(map) if self.len > 0 => {
-                Either::Left(map.overlapping(ids.span()).map(|(range, value)| (IdRange::of(range), value)))
+                Either::Left(map.overlapping(span).map(|(range, value)| (IdRange::of(range), value)))
             }
             Store::Many(_) => Either::Right(None.into_iter()),
             Store::One(range, value) => Either::Right(Some((*range, value)).into_iter()),
-        };
-        overlapping.filter_map(move |(range, value)| Some((range.overlap(ids)?, value)))
+        }
     }
 
     pub fn count_within(&self, ids: IdRange) -> u64 {

@@ -9,12 +9,28 @@ use std::ops::{AddAssign, SubAssign};
 use bytes::Bytes;
 
 use crate::{
-    IdRange,
-    queue::{Run, Weight},
+    IdRange, IdSet, MessageId,
+    amqp::{Fingerprint, Properties},
+    queue::{Disposition, Keys, Run, Weight},
 };
 
 const HEADER_BYTES: usize = 22;
 const NO_TTL: u64 = u64::MAX;
+const KEY_BYTES: usize = size_of::<Fingerprint>();
+pub const DELAY_HEADER: &str = "x-delay";
+/// About 49 days.
+pub const MAX_DELAY_MS: u64 = u32::MAX as u64;
+
+/// How long a delayed exchange is asked to hold the message, if at all. Clients send any kind of number, or digits.
+pub fn delay_of(properties: &Properties<'_>) -> Option<u64> {
+    let value = properties.header(DELAY_HEADER)?;
+    let ms = match (value.as_i64(), value.as_bytes()) {
+        (Some(ms), _) => ms,
+        (_, Some(digits)) => str::from_utf8(digits).ok()?.parse().ok()?,
+        _ => value.to_value().to_json().as_f64()?.ceil() as i64,
+    };
+    u64::try_from(ms).ok().filter(|ms| *ms > 0)
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Message<'a> {
@@ -86,6 +102,11 @@ impl Run {
         Weight::of(self.persistent, self.messages().map(|message| message.body.len() as u64).sum())
     }
 
+    pub fn weight_of(&self, ids: &IdSet) -> Weight {
+        let chosen = self.ids.ids().zip(self.messages()).filter(|(id, _)| ids.contains(*id));
+        Weight::of(self.persistent, chosen.map(|(_, message)| message.body.len() as u64).sum())
+    }
+
     /// Splits off and returns the first `count` messages. The bytes are shared, not copied.
     pub fn split_to(&mut self, count: u64) -> Run {
         let data = if count >= self.ids.count {
@@ -107,6 +128,29 @@ impl Run {
         let mut rest = self.clone();
         rest.split_to(ids.start - self.ids.start);
         rest.split_to(ids.count)
+    }
+}
+
+impl Keys {
+    /// The keys of these ids, which must lie within its own.
+    #[must_use]
+    pub fn slice(&self, ids: IdRange) -> Self {
+        let offset =
+            |index: u64| (index.saturating_sub(self.ids.start) as usize * KEY_BYTES).min(self.data.len());
+        Self { ids, data: self.data.slice(offset(ids.start)..offset(ids.end().index)), ..*self }
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (Fingerprint, MessageId)> + use<> {
+        let data = self.data.clone();
+        let keys =
+            (0..).map_while(move |at| data.get(at * KEY_BYTES..)?.first_chunk().copied().map(Fingerprint));
+        keys.zip(self.ids.ids())
+    }
+}
+
+impl Disposition {
+    pub fn requeues(self) -> bool {
+        matches!(self, Self::Requeue | Self::Return)
     }
 }
 

@@ -99,7 +99,13 @@ impl Catalog {
             Some(Kind::Change(change)) => {
                 copy.ledger.apply(&change);
                 match &change.kind {
-                    Some(change::Kind::Store(store)) => copy.place(&store.run, record.extent, segments),
+                    Some(change::Kind::Store(store)) => {
+                        copy.place(&store.run, record.extent, segments);
+                        store
+                            .screening
+                            .iter()
+                            .for_each(|screening| copy.unplace(&screening.duplicates, segments));
+                    }
                     Some(change::Kind::Settle(ids)) => copy.unplace(ids, segments),
                     _ => {}
                 }
@@ -128,6 +134,7 @@ impl Catalog {
             let transient = copy.ledger.transient.clone();
             copy.unplace(&transient, &mut self.segments);
             copy.ledger.forget(&transient);
+            copy.ledger.forget_transient_keys();
             copy.ledger.summary.weight.transient = 0;
         }
     }

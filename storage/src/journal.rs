@@ -215,7 +215,7 @@ impl Journal {
         for (number, usage) in dead {
             let name = segment::file_name(number);
             let outcome =
-                if self.spares.len() < MAX_SPARES && usage.segment.index_offset < 2 * self.file_bytes {
+                if self.spares.len() < MAX_SPARES && usage.segment.index_offset < 2 * self.active.full_at {
                     let spare = format!("{SPARE_PREFIX}{number}");
                     self.reader.disk.rename(&name, &spare).map(|()| self.spares.push(spare))
                 } else {

@@ -3,10 +3,12 @@
 
 use std::collections::VecDeque;
 
+use bytes::Bytes;
 use leveret_proto::{
     IdMap, IdRange, IdSet, NodeId,
     queue::{
-        Change, DeathReason, Doom, LedgerImage, Origin, Outcome, Returns, Run, Seal, Summary, change::Kind,
+        Change, DeathReason, Defer, Doom, Keys, LedgerImage, Origin, Outcome, Returns, Run, Seal, Summary,
+        change::Kind,
     },
 };
 
@@ -21,6 +23,10 @@ pub struct Ledger {
     pub returns: IdMap<u32>,
     /// Live only until their dead letters are confirmed.
     pub doomed: IdMap<DeathReason>,
+    /// When each message's latest wait for a retry ends, in Unix milliseconds.
+    pub deferred: IdMap<u64>,
+    /// For de-duplication. An entry may be a part of its `Keys`.
+    pub keys: IdMap<Keys>,
     pub seal: Option<Seal>,
     publishers: Vec<Publisher>,
 }
@@ -42,6 +48,10 @@ impl Ledger {
                 if let Some(origin) = &store.origin {
                     self.note_outcome(origin, store.run.ids);
                 }
+                if let Some(screening) = &store.screening {
+                    screening.keys.iter().for_each(|keys| self.note_keys(keys));
+                    self.forget(&screening.duplicates);
+                }
             }
             Some(Kind::Settle(ids)) => self.forget(ids),
             Some(Kind::Returned(ids)) => {
@@ -49,8 +59,29 @@ impl Ledger {
             }
             Some(Kind::Doom(doom)) => self.doom(doom),
             Some(Kind::Seal(seal)) => self.seal = Some(seal.clone()),
-            None => {}
+            Some(Kind::Defer(defer)) => self.defer(defer),
+            Some(Kind::ForgetKeys(ids)) => drop(self.keys.remove_all(ids)),
+            Some(Kind::Owe(_)) | None => {}
         }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Keys> {
+        self.keys.entries().map(|(ids, keys)| keys.slice(ids))
+    }
+
+    /// A copy, since the bytes may be part of a large buffer that they would keep alive.
+    fn note_keys(&mut self, keys: &Keys) {
+        self.keys.set(keys.ids, Keys { data: Bytes::copy_from_slice(&keys.data), ..*keys });
+    }
+
+    /// A key must not keep out the resend of a message that a restart has lost.
+    pub fn forget_transient_keys(&mut self) {
+        let transient = self.keys.entries().filter(|(_, keys)| !keys.persistent);
+        self.keys.remove_all(&transient.map(|(ids, _)| ids).collect());
+    }
+
+    fn defer(&mut self, defer: &Defer) {
+        self.live.among(&defer.ids).ranges().for_each(|range| self.deferred.set(range, defer.due_ms));
     }
 
     /// The ids that an earlier send of this publish was given.
@@ -73,6 +104,7 @@ impl Ledger {
         self.transient.remove_all(ids);
         self.returns.remove_all(ids);
         self.doomed.remove_all(ids);
+        self.deferred.remove_all(ids);
     }
 
     fn doom(&mut self, doom: &Doom) {
@@ -124,17 +156,25 @@ impl Ledger {
             returns: self.returns.entries().map(|(ids, &count)| Returns { ids, count }).collect(),
             doomed: doomed.collect(),
             seal: self.seal.clone(),
+            keys: self.keys().collect(),
+            deferred: self
+                .deferred
+                .entries()
+                .map(|(ids, &due_ms)| Defer { ids: ids.into(), due_ms })
+                .collect(),
         }
     }
 }
 
 impl From<LedgerImage> for Ledger {
     fn from(image: LedgerImage) -> Self {
-        let LedgerImage { summary, live, transient, outcomes, returns, doomed, seal } = image;
+        let LedgerImage { summary, live, transient, outcomes, returns, doomed, seal, keys, deferred } = image;
         let mut ledger = Self { summary, live, transient, seal, ..Self::default() };
         outcomes.iter().for_each(|outcome| ledger.note_outcome(&outcome.origin, outcome.ids));
         returns.iter().for_each(|returns| ledger.returns.set(returns.ids, returns.count));
         doomed.iter().for_each(|doom| ledger.doom(doom));
+        keys.iter().for_each(|keys| ledger.note_keys(keys));
+        deferred.iter().for_each(|defer| ledger.defer(defer));
         ledger
     }
 }

@@ -36,7 +36,7 @@ fn change(kind: change::Kind) -> Kind {
 }
 
 fn store(run: Run) -> Kind {
-    change(change::Kind::Store(Store { run, origin: None }))
+    change(change::Kind::Store(Store { run, origin: None, screening: None }))
 }
 
 fn settle(ids: IdRange) -> Kind {

@@ -61,6 +61,8 @@ impl World {
         let idle = self.process(index).clients.unanswered.len() < MAX_UNANSWERED;
         let consumer = self.process(index).clients.consumers.get(&queue).copied();
         match (self.random.random_range(0..20), consumer) {
+            _ if self.is_wheel(queue) && idle && !self.draining => self.publish(index, queue),
+            _ if self.is_wheel(queue) => {}
             (roll, None) if idle && (self.draining || roll < 2) => self.subscribe(index, queue),
             _ if self.draining => {
                 (0..self.process(index).clients.held.len()).for_each(|_| self.settle(index))
@@ -97,7 +99,9 @@ impl World {
             priority: self.random.random_range(0..2),
             ..Publish::default()
         };
-        let numbers = self.note_publish(index, queue, &mut publish);
+        let numbers = self
+            .repeat_publish(queue, &mut publish)
+            .unwrap_or_else(|| self.note_publish(index, queue, &mut publish));
         self.note(|| format!("node {index} publishes {numbers:?} to queue {queue}"));
         self.ask(index, queue, Kind::Publish(publish), Some(Errand::Publish(numbers)));
     }
@@ -115,6 +119,9 @@ impl World {
             roll => (Disposition::Ack, roll == 2),
         };
         self.note(|| format!("node {index} settles {:?}: {disposition:?}", run.ids));
+        if !disposition.requeues() {
+            self.note_let_go(&run);
+        }
         if disposition == Disposition::Ack {
             self.promises.consumed(&run);
         }
@@ -178,6 +185,7 @@ impl World {
         while !delivery.run.ids.is_empty() {
             let run = delivery.run.split_to(1);
             self.check_delivery(index, &run, delivery.redelivered);
+            self.check_group_and_retry(&run, delivery.returns);
             self.process(index).clients.held.push((queue, delivery.consumer, run));
         }
     }

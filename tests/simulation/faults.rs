@@ -76,6 +76,10 @@ impl Faults {
         !self.calm && !self.forces_promotion
     }
 
+    pub fn keeps_every_record(&self) -> bool {
+        self.harm != Harm::FlippedBits && !self.forces_promotion
+    }
+
     pub fn are_wild(&self) -> bool {
         !(self.are_over() || self.gentle || self.calm)
     }
@@ -166,7 +170,7 @@ impl World {
             13 => self.stop_cleanly(index, duration),
             17 => self.move_queue(self.nodes[other].id),
             14 if self.random.random_bool(0.2) => {
-                let queue = self.queue_ids()[0];
+                let queue = self.queue_ids().into_iter().find(|queue| !self.is_wheel(*queue)).unwrap();
                 let name = self.state().queues[&queue].name.clone();
                 self.commit(&Command::DeleteQueues { queues: vec![queue] });
                 self.declare(&name);

@@ -6,6 +6,7 @@
 
 mod clients;
 mod faults;
+mod features;
 mod node;
 mod promises;
 mod world;

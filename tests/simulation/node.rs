@@ -296,6 +296,7 @@ impl World {
             self.later(index, 0..3, Chore::Read(read));
         }
         for letters in dead_letters {
+            self.check_not_early(&letters.run);
             self.promises.consumed(&letters.run);
             self.later(index, 0..20, Chore::Input(Input::Buried(letters.queue.id, letters.run)));
         }
@@ -323,7 +324,7 @@ impl World {
                 process.journal.sync()?;
                 holdings.synced();
                 if !self.faults.forces_promotion {
-                    holdings.check_nothing_is_queued_twice();
+                    holdings.check_nothing_is_queued_twice(&self.log[self.log.len() - 1].0);
                 }
             }
             process.disk_busy = false;

@@ -2,17 +2,19 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use leveret_cluster::{metadata::state::Queue, placement::Copies};
+use leveret_cluster::{
+    metadata::state::{Queue, State},
+    placement::Copies,
+};
 use leveret_proto::{
     IdSet, MessageId, NodeId, QueueId,
     journal::record::Kind,
-    message::Message,
     queue::{Change, Publish, Run, change},
 };
 use leveret_storage::{Journal, Recovered};
 use rand::seq::IteratorRandom;
 
-use crate::world::World;
+use crate::{features::Extras, world::World};
 
 const ANSWER_WITHIN_MS: u64 = 50_000;
 
@@ -20,13 +22,18 @@ pub fn body(number: usize) -> Vec<u8> {
     format!("<message {number}>").into_bytes()
 }
 
-fn numbered(run: &Run) -> impl Iterator<Item = (MessageId, usize)> {
+pub fn numbered(run: &Run) -> impl Iterator<Item = (MessageId, usize)> {
     (0..).zip(run.messages()).map(|(at, message)| {
         let number = str::from_utf8(message.body)
             .ok()
             .and_then(|text| text.strip_prefix("<message ")?.strip_suffix('>')?.parse().ok());
         (run.ids.skip(at).first(), number.expect("a damaged message got through"))
     })
+}
+
+fn is_dropped(record: &Kind, id: MessageId) -> bool {
+    let Kind::Change(Change { kind: Some(change::Kind::Store(store)), .. }) = record else { return false };
+    store.screening.as_ref().is_some_and(|screening| screening.duplicates.contains(id))
 }
 
 fn is_in_sync(queue: &Queue, node: NodeId) -> bool {
@@ -73,7 +80,8 @@ impl Holdings {
                     kind: Some(change::Kind::Store(leveret_proto::queue::Store { run, .. })),
                     ..
                 }) => {
-                    self.unsynced.extend(numbered(run).map(|(id, number)| ((*queue, id), number)));
+                    let kept = numbered(run).filter(|(id, _)| !is_dropped(record, *id));
+                    self.unsynced.extend(kept.map(|(id, number)| ((*queue, id), number)));
                 }
                 _ => {}
             }
@@ -85,11 +93,14 @@ impl Holdings {
         self.removed.clear();
     }
 
-    pub fn check_nothing_is_queued_twice(&self) {
+    pub fn check_nothing_is_queued_twice(&self, state: &State) {
         let mut seen = std::collections::BTreeSet::new();
-        self.synced
-            .values()
-            .for_each(|number| assert!(seen.insert(number), "message {number} is stored twice"));
+        // A delayed message is in two lanes while it changes from one to the other.
+        for (_, number) in
+            self.synced.iter().filter(|((queue, _), _)| !state.delay_queues.contains_key(queue))
+        {
+            assert!(seen.insert(number), "message {number} is stored twice");
+        }
     }
 
     fn may_return(&self, queue: QueueId, id: MessageId) -> bool {
@@ -103,22 +114,23 @@ impl Holdings {
 
 #[derive(Default)]
 pub struct Promises {
-    messages: Vec<Story>,
+    pub messages: Vec<Story>,
     /// A node whose disk has lost writes, and has yet to get them back.
     pub harmed: Option<usize>,
 }
 
 /// What has become of one message.
-struct Story {
-    queue: QueueId,
+pub struct Story {
+    pub queue: QueueId,
+    pub extras: Extras,
     /// Messages of one stream keep their order: the same node, boot, queue, priority and persistence.
-    stream: (usize, u64, QueueId, u32, bool),
-    persistent: bool,
+    pub stream: (usize, u64, QueueId, u32, bool),
+    pub persistent: bool,
     /// The messages published with it, which share its record on disk.
-    publish: Range<usize>,
+    pub publish: Range<usize>,
     /// The oldest log entry that any node was acting on when it was published.
     first_entry: usize,
-    confirmed: bool,
+    pub confirmed: bool,
     consumed: bool,
     damaged: bool,
     unflagged: bool,
@@ -149,8 +161,10 @@ impl World {
         let (first_entry, start, mut data) =
             (applied.min().unwrap(), self.promises.messages.len(), Vec::new());
         for number in start..start + publish.count as usize {
-            Message { body: &body(number), properties: &[0; 40], ..Message::default() }.pack(&mut data);
+            let extras = self.draw_extras(queue);
+            extras.pack(number, &mut data);
             self.promises.messages.push(Story {
+                extras,
                 queue,
                 stream: (index, self.nodes[index].boot, queue, publish.priority, publish.persistent),
                 persistent: publish.persistent,
@@ -171,7 +185,7 @@ impl World {
     pub fn check_confirm(&mut self, numbers: Range<usize>, accepted: usize) {
         for (at, number) in numbers.enumerate() {
             let story = &mut self.promises.messages[number];
-            story.confirmed = at < accepted;
+            story.confirmed |= at < accepted;
             let story = &self.promises.messages[number];
             let Some(queue) = self.state().queues.get(&story.queue) else { continue };
             if story.confirmed && story.persistent && !story.consumed && self.faults.trusts_every_copy() {
@@ -224,7 +238,11 @@ impl World {
         let applied = self.process(index).acted_on;
         let story = &self.promises.messages[number];
         let epoch = self.log[applied].0.queues.get(&story.queue).map_or(0, |queue| queue.placement.epoch.0);
-        assert!(redelivered || !story.unflagged, "message {number} is delivered twice without the flag");
+        // A publisher that repeats itself may bring back what an earlier leader delivered and never confirmed.
+        assert!(
+            redelivered || !story.unflagged || story.extras.repeated,
+            "message {number} is delivered twice without the flag"
+        );
         let repeated = story.deliveries.iter().any(|(_, index, _)| self.rides_through(*index));
         assert!(
             !(repeated && self.rides_through(index)),
@@ -271,7 +289,11 @@ impl World {
                 .is_some_and(|queue| queue.placement.mirrors.iter().any(|mirror| mirror.synced))
         };
         let eligible = self.promises.owed().filter(|(number, story)| {
-            !story.damaged && spare(story) && self.nodes[index].holdings.has(*number) && copies(*number) >= 2
+            !story.damaged
+                && !self.is_wheel(story.queue)
+                && spare(story)
+                && self.nodes[index].holdings.has(*number)
+                && copies(*number) >= 2
         });
         let numbers: Vec<_> = eligible.map(|(number, _)| number).collect();
         let number = numbers.into_iter().choose(&mut self.random)?;
@@ -347,7 +369,7 @@ impl World {
             // An earlier id may be from a leader that was deposed before it could confirm the message.
             let Some((id, ..)) = deliveries.iter().max_by_key(|(.., epoch)| *epoch) else { continue };
             let retried = deliveries.iter().any(|(other, ..)| other != id);
-            if story.confirmed && story.persistent && !retried {
+            if story.confirmed && story.persistent && !retried && !story.extras.repeated {
                 let before = last_ids.insert(story.stream, *id);
                 assert!(before < Some(*id), "message {number} has overtaken an earlier one");
             }

@@ -13,6 +13,7 @@ use serde_json::json;
 
 use crate::{
     faults::Faults,
+    features::RETRY_MS,
     node::{Chore, Node},
     promises::Promises,
 };
@@ -94,6 +95,9 @@ impl World {
         });
         self.change_policy();
         (0..self.random.random_range(1..=2)).for_each(|number| self.declare(&format!("q{number}")));
+        if self.random.random_bool(0.25) {
+            self.declare_delayed_exchange();
+        }
         self.after(20..300, Event::Fault);
         self.run_until(u64::MAX, |world| world.faults.are_over());
         self.run_until(self.now + 300, |_| false);
@@ -200,13 +204,23 @@ impl World {
 
     pub fn declare(&mut self, name: &str) {
         let mut arguments = Table::new().with("x-max-priority", self.random.random_range(0..2));
-        match self.random.random_range(0..6) {
+        match self.random.random_range(0..10) {
+            3 | 4 if self.faults.keeps_every_record() => {
+                arguments = arguments.with("x-message-deduplication", true)
+            }
+            5 | 6 if self.faults.keeps_every_record() => {
+                arguments = arguments.with("x-group-header", "group")
+            }
             0 if !self.faults.gentle => {
                 arguments = arguments.with("x-max-length", 15).with("x-overflow", "reject-publish")
             }
             1 => arguments = arguments.with("x-delivery-limit", 1),
             2 => arguments = arguments.with("x-single-active-consumer", true),
             _ => {}
+        }
+        if self.random.random_bool(0.25) {
+            arguments =
+                arguments.with("x-delayed-retry-min", RETRY_MS as i64).with("x-delayed-retry-max", 400);
         }
         let spec = QueueSpec { durable: true, arguments, ..QueueSpec::default() };
         let declared_on = self.nodes[self.random.random_range(0..self.nodes.len())].id;

@@ -47,7 +47,7 @@ impl Session {
         };
         key.truncate(255);
         let targets =
-            Arc::new(routing::route(&self.visitor.state, vhost, EXCHANGE, &[&key], RawTable::default()));
+            Arc::new(routing::route(&self.visitor.state, vhost, EXCHANGE, &[&key], &Properties::default()));
         if message.exchange == EXCHANGE.as_bytes() || targets.queues.is_empty() {
             return;
         }

@@ -60,11 +60,11 @@ pub fn send(
     };
     let headers = headers.to_bytes();
     let Ok(headers) = RawTable::parse(&headers) else { return };
-    let mut targets = routing::route(state, vhost, exchange, &keys, headers);
+    let properties = Properties { headers: Some(headers), expiration: None, ..properties };
+    let mut targets = routing::route(state, vhost, exchange, &keys, &properties);
     targets.queues.retain(|target| {
         state.queues.get(&target.queue).is_some_and(|target| !is_cycle(&deaths, &target.name))
     });
-    let properties = Properties { headers: Some(headers), expiration: None, ..properties };
     let letter = Message {
         exchange: exchange.as_bytes(),
         routing_key: keys[0],

@@ -1,5 +1,6 @@
-//! Publishes dead letters. One leaves its queue only when all its targets have confirmed it.
+//! Publishes dead letters, and delayed messages that are due. One leaves its queue only when all its targets have confirmed it.
 
+mod delayed;
 mod letter;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -52,7 +53,10 @@ async fn bury(cluster: &Cluster, all: Vec<DeadLetters>) -> QueueId {
     let now = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     for letters in &all {
         for message in letters.run.messages() {
-            letter::send(&state, &letters.queue, (letters.reason, now), &message, &mut batcher);
+            match &source.settings.delays_for {
+                Some(exchange) => delayed::send(&state, (&source.vhost, exchange), &message, &mut batcher),
+                None => letter::send(&state, &letters.queue, (letters.reason, now), &message, &mut batcher),
+            }
         }
     }
     let mut unconfirmed = Vec::new();

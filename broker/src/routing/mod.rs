@@ -1,5 +1,6 @@
 //! Which queues a message goes to. Pure.
 
+mod hashing;
 pub mod headers;
 mod topic;
 
@@ -8,7 +9,8 @@ use std::collections::BTreeSet;
 use leveret_cluster::metadata::state::{Destination, Exchange, ExchangeKind, Route, State, Vhost};
 use leveret_proto::{
     QueueId,
-    amqp::{RawTable, RawValue},
+    amqp::{Properties, RawValue},
+    message::delay_of,
 };
 
 /// The queues of one message, in order of id.
@@ -32,15 +34,29 @@ pub fn extra_keys<'a>(header: Option<RawValue<'a>>) -> impl Iterator<Item = &'a 
 }
 
 /// Follows exchange-to-exchange bindings and alternates, and visits each exchange once.
-pub fn route(state: &State, vhost: &Vhost, exchange: &str, keys: &[&[u8]], headers: RawTable<'_>) -> Targets {
+pub fn route(
+    state: &State,
+    vhost: &Vhost,
+    exchange: &str,
+    keys: &[&[u8]],
+    properties: &Properties<'_>,
+) -> Targets {
     let (mut queues, mut by_headers) = (Vec::new(), false);
     let (mut pending, mut seen) = (vec![exchange], BTreeSet::from([exchange]));
     while let Some(name) = pending.pop() {
         if name.is_empty() {
             queues.extend(keys.iter().filter_map(|key| vhost.queues.get(str::from_utf8(key).ok()?)));
         } else if let Some(exchange) = vhost.exchanges.get(name) {
-            by_headers |= exchange.spec.kind == ExchangeKind::Headers;
-            let routes = matching(exchange, keys, headers);
+            by_headers |= match exchange.spec.kind {
+                ExchangeKind::Headers | ExchangeKind::Delayed => true,
+                ExchangeKind::ConsistentHash => hashing::reads_properties(exchange),
+                ExchangeKind::Direct | ExchangeKind::Fanout | ExchangeKind::Topic => false,
+            };
+            if let Some(queue) = exchange.delay_queue.filter(|_| delay_of(properties).is_some()) {
+                queues.push(queue);
+                continue;
+            }
+            let routes = matching(exchange, keys, properties);
             let mut next = Vec::from_iter(exchange.alternate.as_deref().filter(|_| routes.is_empty()));
             for route in routes {
                 match &route.destination {
@@ -58,12 +74,16 @@ pub fn route(state: &State, vhost: &Vhost, exchange: &str, keys: &[&[u8]], heade
     Targets { queues: queues.into_iter().filter_map(target).collect(), by_headers }
 }
 
-fn matching<'a>(exchange: &'a Exchange, keys: &[&[u8]], headers: RawTable<'_>) -> Vec<&'a Route> {
+fn matching<'a>(exchange: &'a Exchange, keys: &[&[u8]], properties: &Properties<'_>) -> Vec<&'a Route> {
     let mut routes = Vec::new();
-    match exchange.spec.kind {
+    match exchange.spec.matching() {
+        ExchangeKind::Delayed => {}
+        ExchangeKind::ConsistentHash => {
+            routes.extend(keys.iter().filter_map(|key| hashing::choose(exchange, key, properties)))
+        }
         ExchangeKind::Fanout => routes.extend(&exchange.routes),
         ExchangeKind::Headers => {
-            let headers = headers.to_table();
+            let headers = properties.headers.unwrap_or_default().to_table();
             routes
                 .extend(exchange.routes.iter().filter(|route| headers::matches(&route.arguments, &headers)));
         }

@@ -61,7 +61,7 @@ mod tests {
             internal: false,
             arguments: Table::new(),
         };
-        Exchange { spec, alternate: None, routes: patterns.iter().map(route).collect() }
+        Exchange { spec, alternate: None, delay_queue: None, routes: patterns.iter().map(route).collect() }
     }
 
     fn words(text: &str) -> Vec<&str> {

@@ -6,8 +6,13 @@ use super::Leader;
 use crate::figures::QueueReport;
 
 impl Leader {
+    /// Ready, or waiting only for their groups.
+    pub(super) fn queued_count(&self) -> u64 {
+        self.ready.len() + self.groups.as_ref().map_or(0, |groups| groups.parked.len())
+    }
+
     pub(super) fn ready_count(&self) -> u64 {
-        self.ready.len() + self.staged.iter().map(|staged| staged.ids.count).sum::<u64>()
+        self.queued_count() + self.staged.iter().map(|staged| staged.ids.count).sum::<u64>()
     }
 
     pub(super) fn ready_weight(&self) -> Weight {
@@ -18,7 +23,11 @@ impl Leader {
 
     pub(super) fn counts(&self) -> Counts {
         Counts {
-            ready: self.ready.len(),
+            ready: if self.wheel.is_some() {
+                self.copies.contents.ledger.live.len()
+            } else {
+                self.queued_count()
+            },
             unacked: self.consumers.held_count(),
             consumers: self.consumers.count(),
             bytes: self.copies.contents.ledger.summary.weight.total(),
@@ -37,6 +46,7 @@ impl Leader {
             ready_bytes: self.ready_weight().total(),
             persistent_bytes: ledger.summary.weight.persistent,
             persistent: (ledger.live.len() - ledger.transient.len()).min(ready + unacked),
+            retrying: self.retries.waiting.len(),
             dying: ledger.doomed.len(),
             damaged: contents.missing.len(),
             head_queued_at_ms: self.seen_head.filter(|_| ready > 0).map(|head| head.queued_at_ms),

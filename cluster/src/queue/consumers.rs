@@ -287,6 +287,10 @@ impl Consumers {
         }
     }
 
+    pub fn all_held(&self) -> impl Iterator<Item = IdRange> {
+        self.holders.values().flat_map(|holder| holder.held.ids.ranges())
+    }
+
     pub fn held_among(&self, ids: IdRange) -> IdSet {
         self.holders
             .values()

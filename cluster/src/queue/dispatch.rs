@@ -1,28 +1,19 @@
-//! What happens at the head of the queue: deliveries, expiry, the length limit and dead letters.
+//! Hands messages out, and answers the questions that depend on what is ready.
 
 use leveret_proto::{
-    IdRange, IdSet, MessageId,
-    message::Message,
-    queue::{DeathReason, Delivery, Demand, Got, Run, reply::Answer, to_client},
+    IdRange,
+    queue::{Delivery, Demand, Got, reply::Answer, to_client},
 };
-use leveret_storage::Loaded;
 
 use super::{
     COLD_AFTER_MS, Leader, Phase, Question,
     consumers::{Key, Room},
+    head::{Head, expires_at},
 };
-use crate::{
-    context::{Context, DeadLetters},
-    metadata::state::Overflow,
-};
+use crate::context::Context;
 
 /// Up to this many ready messages go round the consumers one at a time. More are dealt out in shares.
 const ONE_BY_ONE: u64 = 32;
-const READ_BYTES: usize = 1 << 20;
-const RANGES_PER_READ: usize = 1024;
-/// The next read starts when this few messages are left in memory.
-const READ_AHEAD_MESSAGES: u64 = 512;
-const DEAD_LETTER_BYTES_UNDER_WAY: usize = 1 << 20;
 /// How long deliveries wait for a channel to say whether it has room.
 const GRANT_PATIENCE_MS: u64 = 100;
 
@@ -31,25 +22,6 @@ const GRANT_PATIENCE_MS: u64 = 100;
 pub(super) struct Asking {
     expired_by_ms: u64,
     pub until_ms: u64,
-}
-
-/// The message last seen at the head, which may have left memory since.
-#[derive(Clone, Copy)]
-pub(super) struct SeenHead {
-    id: MessageId,
-    pub queued_at_ms: u64,
-    pub expires_at_ms: Option<u64>,
-}
-
-enum Head {
-    Empty,
-    OnDisk,
-    /// The first ready messages, which are in memory and have not expired.
-    At(IdRange),
-}
-
-fn expires_at(run: &Run, message: &Message<'_>) -> Option<u64> {
-    message.ttl_ms.into_iter().chain(run.ttl_ms).min().map(|ttl| run.queued_at_ms.saturating_add(ttl))
 }
 
 impl Leader {
@@ -63,7 +35,11 @@ impl Leader {
             self.ready.insert_all(&live.without(&contents.missing).without(&contents.ledger.doomed));
             arrival_ms = if was_empty { arrival_ms.min(staged.queued_at_ms) } else { arrival_ms };
         }
-        if self.sessions.are_complete() {
+        let due = self.retries.take_due(context.now.unix_ms);
+        self.ready.insert_all(&due.without(&self.copies.contents.missing));
+        if self.wheel.is_some() {
+            self.turn_wheel(context);
+        } else if self.sessions.are_complete() {
             self.deliver(arrival_ms.saturating_sub(1), context);
             if self.asking.is_some() {
                 return self.send_dead_letters(context);
@@ -75,6 +51,8 @@ impl Leader {
         while let Some((_, caller, question)) = self.next_question(context) {
             match question {
                 Question::Inspect => self.reply(caller, Answer::Counts(self.counts()), context),
+                Question::Browse(browse) => self.browse(caller, browse, context),
+                Question::Claim(claim) => self.claim(caller, &claim, context),
                 Question::Purge => self.purge(caller, context),
                 Question::Cancel(consumer) => {
                     self.cancel(caller, consumer, false, context);
@@ -85,13 +63,17 @@ impl Leader {
                     self.reply(caller, answer, context);
                 }
                 Question::Get(consumer) => {
-                    let delivery = match self.head(context.now.unix_ms, context) {
+                    let delivery = match self.next_out(context.now.unix_ms, 1, context) {
                         Head::At(ids) => self.hand_out((caller.node, consumer), ids.take(1), context),
                         Head::Empty | Head::OnDisk => None,
                     };
                     // What has expired behind it does not count as remaining.
                     self.head(context.now.unix_ms, context);
-                    self.reply(caller, Answer::Got(Got { delivery, remaining: self.ready.len() }), context);
+                    self.reply(
+                        caller,
+                        Answer::Got(Got { delivery, remaining: self.queued_count() }),
+                        context,
+                    );
                     context.woken.push(self.queue.id);
                 }
             }
@@ -100,14 +82,14 @@ impl Leader {
     }
 
     fn next_question(&mut self, context: &mut Context) -> Option<(u64, super::Caller, Question)> {
-        let (after, _, question) = *self.questions.front()?;
-        let due = self.phase == Phase::Serving && after <= self.copies.committed;
+        let (after, _, question) = self.questions.front()?;
+        let due = self.phase == Phase::Serving && *after <= self.copies.committed;
         let answerable = match question {
-            Question::Inspect | Question::Cancel(_) => true,
-            Question::Purge | Question::Close(_) => self.sessions.are_complete(),
+            Question::Inspect | Question::Cancel(_) | Question::Browse(_) => true,
+            Question::Purge | Question::Close(_) | Question::Claim(_) => self.sessions.are_complete(),
             Question::Get(_) => {
                 self.sessions.are_complete()
-                    && !matches!(self.head(context.now.unix_ms, context), Head::OnDisk)
+                    && !matches!(self.next_out(context.now.unix_ms, 1, context), Head::OnDisk)
             }
         };
         let burying = self.burial_due_ms.is_some_and(|at| at > context.now.ms);
@@ -125,7 +107,7 @@ impl Leader {
             let returned =
                 self.ready.first_range().is_some_and(|ids| self.delivered.uniform_start(ids).1.is_some());
             let expired_by_ms = if returned { context.now.unix_ms } else { expired_by_ms };
-            let ids = match self.head(expired_by_ms, context) {
+            let ids = match self.next_out(expired_by_ms, messages.min(share).max(1), context) {
                 Head::At(ids) => ids,
                 Head::Empty => break,
                 // Grants are kept, since there will be messages for them in a moment.
@@ -168,6 +150,20 @@ impl Leader {
         }
     }
 
+    /// Like `head`, but passes over messages that wait for their groups.
+    fn next_out(&mut self, expired_by_ms: u64, most: u64, context: &mut Context) -> Head {
+        if !self.learn_groups(context) {
+            return Head::OnDisk;
+        }
+        loop {
+            let head = self.head(expired_by_ms, context);
+            let Head::At(ids) = head else { return head };
+            if let Some(ids) = self.clear_for_delivery(ids, most, context) {
+                return Head::At(ids);
+            }
+        }
+    }
+
     fn ask_for_grants(&mut self, context: &mut Context) {
         for Room { key: (node, consumer), messages, .. } in self.consumers.ask(self.ready.len()) {
             let count = messages.min(self.ready.len()).min(u16::MAX.into()) as u32;
@@ -188,169 +184,5 @@ impl Leader {
         self.consumers.delivered(key, ids, run.weight(), run.data.len() as u64);
         self.cold_at_ms = Some(context.now.ms + COLD_AFTER_MS);
         Some(Delivery { consumer: key.1, run, redelivered, returns })
-    }
-
-    /// Drops what has expired at the head, and starts a read if the head is on disk.
-    fn head(&mut self, expired_by_ms: u64, context: &mut Context) -> Head {
-        loop {
-            // Later messages wait for one that is being fetched from a mirror.
-            if let Some(lacking) = self.copies.next_repair(&self.queue)
-                && self.ready.first_range().is_none_or(|first| lacking < first.first())
-            {
-                self.seen_head = None;
-                return Head::OnDisk;
-            }
-            let Some(first) = self.ready.first_range() else {
-                self.seen_head = None;
-                return Head::Empty;
-            };
-            let Some(run) = self.copies.contents.peek(first.first(), context) else {
-                let known = self.seen_head.filter(|head| head.id == first.first());
-                let idle = self.consumers.count() == 0 && self.questions.is_empty() && !self.is_over_limit();
-                // An idle queue needs its head only to learn when that expires.
-                if !idle || known.is_none_or(|head| head.expires_at_ms.is_some_and(|at| at <= expired_by_ms))
-                {
-                    self.seen_head = None;
-                    self.read_ready(if idle { 1 } else { READ_BYTES }, context);
-                }
-                return Head::OnDisk;
-            };
-            let ids = first.take(run.ids.count);
-            let expiry = run.messages().next().and_then(|message| expires_at(run, &message));
-            if expiry.is_none_or(|at| at > expired_by_ms) {
-                self.seen_head = Some(SeenHead {
-                    id: first.first(),
-                    queued_at_ms: run.queued_at_ms,
-                    expires_at_ms: expiry,
-                });
-                return Head::At(ids);
-            }
-            let expired = self.count_at(ids, context, |run, message| {
-                expires_at(run, message).is_some_and(|at| at <= expired_by_ms)
-            });
-            self.drop_ready(ids.take(expired), DeathReason::Expired, context);
-        }
-    }
-
-    /// How many of the first messages of `ids`, which are in memory, pass the test.
-    fn count_at(
-        &mut self,
-        ids: IdRange,
-        context: &mut Context,
-        mut test: impl FnMut(&Run, &Message<'_>) -> bool,
-    ) -> u64 {
-        let Some(run) = self.copies.contents.peek(ids.first(), context) else { return 0 };
-        run.messages().take(ids.count as usize).take_while(|message| test(run, message)).count() as u64
-    }
-
-    fn drop_ready(&mut self, ids: IdRange, reason: DeathReason, context: &mut Context) {
-        let run = self.copies.contents.peek(ids.first(), context).map(|run| run.slice(ids));
-        self.ready.remove(ids);
-        self.discard(
-            ids.into(),
-            run.map(|run| run.weight()).unwrap_or_default(),
-            Some(reason),
-            false,
-            context,
-        );
-    }
-
-    fn exceeds_limit(&self, length: u64, bytes: u64) -> bool {
-        let settings = &self.queue.settings;
-        settings.overflow == Overflow::DropHead
-            && (settings.max_length.is_some_and(|max| length > max)
-                || settings.max_bytes.is_some_and(|max| bytes > max))
-    }
-
-    fn is_over_limit(&self) -> bool {
-        let (length, bytes) = self.ready_size();
-        self.exceeds_limit(length, bytes)
-    }
-
-    /// Staged messages are left out: consumers have not had their chance to take them.
-    fn ready_size(&self) -> (u64, u64) {
-        let staged =
-            self.queue.settings.max_bytes.map_or(0, |_| self.staged.iter().map(|staged| staged.bytes).sum());
-        (self.ready.len(), self.ready_weight().total().saturating_sub(staged))
-    }
-
-    fn drop_head(&mut self, context: &mut Context) {
-        while self.is_over_limit() {
-            let Head::At(ids) = self.head(context.now.unix_ms, context) else { return };
-            self.drop_excess(ids, context);
-        }
-    }
-
-    /// Drops as many of `ids`, which are at the head and in memory, as the limits require.
-    fn drop_excess(&mut self, ids: IdRange, context: &mut Context) {
-        let (mut length, mut bytes) = self.ready_size();
-        let Some(run) = self.copies.contents.peek(ids.first(), context).cloned() else { return };
-        let excess = run.messages().take(ids.count as usize).take_while(|message| {
-            let over = self.exceeds_limit(length, bytes);
-            (length, bytes) = (length - 1, bytes.saturating_sub(message.body.len() as u64));
-            over
-        });
-        self.drop_ready(ids.take(excess.count() as u64), DeathReason::Maxlen, context);
-    }
-
-    fn send_dead_letters(&mut self, context: &mut Context) {
-        while self.burying_bytes < DEAD_LETTER_BYTES_UNDER_WAY {
-            let Some(range) = self.unburied.pop_front() else { return };
-            let contents = &mut self.copies.contents;
-            let (ids, reason) = contents.ledger.doomed.uniform_start(range);
-            let (mut ids, missing) = contents.missing.uniform_start(ids);
-            if let (Some(&reason), None) = (reason, missing) {
-                let Some(cached) = contents.peek(ids.first(), context).map(|run| run.ids.count) else {
-                    self.unburied.push_front(range);
-                    let ids = self.unburied.iter().take(RANGES_PER_READ).copied().take_while({
-                        // A read starts with the lowest id, which has to be the one that is waited for.
-                        move |later| later.first() >= range.first()
-                    });
-                    return self.read(&ids.collect(), READ_BYTES, context);
-                };
-                ids = ids.take(cached);
-                if let Some(run) = contents.take(ids, context) {
-                    self.burying_bytes += run.data.len();
-                    context.out.dead_letters.push(DeadLetters { queue: self.queue.clone(), reason, run });
-                }
-            }
-            if ids.count < range.count {
-                self.unburied.push_front(range.skip(ids.count));
-            }
-        }
-    }
-
-    fn read_ahead(&mut self, context: &mut Context) {
-        if !self.reading && self.ready.len() > READ_AHEAD_MESSAGES {
-            let soon =
-                self.ready.first_range().map(|first| first.take(READ_AHEAD_MESSAGES)).unwrap_or_default();
-            if self.copies.contents.runs_out_within(soon, READ_BYTES) {
-                self.read_ready(READ_BYTES, context);
-            }
-        }
-    }
-
-    fn read_ready(&mut self, max_bytes: usize, context: &mut Context) {
-        if !self.reading {
-            self.read(&self.ready.ranges().take(RANGES_PER_READ).collect(), max_bytes, context);
-        }
-    }
-
-    fn read(&mut self, ids: &IdSet, max_bytes: usize, context: &mut Context) {
-        if !std::mem::replace(&mut self.reading, true) {
-            let scarce = context.memory.cached > context.budget.cached;
-            let max_bytes = if scarce { max_bytes / 32 } else { max_bytes };
-            self.copies.contents.read(self.copies.contents.not_in_memory(ids), max_bytes, None, context);
-        }
-    }
-
-    pub(super) fn head_loaded(&mut self, loaded: &Loaded, context: &mut Context) {
-        self.reading = false;
-        self.cold_at_ms = Some(context.now.ms + COLD_AFTER_MS);
-        for run in &loaded.runs {
-            let mut wanted = self.ready.among(&run.ids.into());
-            wanted.insert_all(&self.copies.contents.ledger.doomed.among(&run.ids.into()));
-            self.copies.contents.cache_loaded(run, &wanted, context);
-        }
     }
 }

@@ -1,19 +1,25 @@
 //! A queue as its leader runs it: order, consumers, expiry and limits. Pure.
 
+mod browse;
 mod census;
 mod consumers;
 mod dispatch;
+mod duplicates;
+mod groups;
+mod head;
 mod publish;
+mod requests;
+mod retries;
 mod sessions;
 mod settle;
+mod wheel;
 
 use std::{collections::VecDeque, sync::Arc};
 
 use leveret_proto::{
-    ConsumerId, Epoch, IdRange, IdSet, NodeId,
+    Epoch, IdRange, IdSet, NodeId,
     queue::{
-        Close, Fill, FromMirror, Objection, Reply, Request, Seal, Subscribe, ToClient, change, frame::Body,
-        from_client, reply::Answer, request, to_client,
+        Fill, FromMirror, Reply, Seal, ToClient, change, frame::Body, reply::Answer, request, to_client,
     },
 };
 use leveret_storage::Loaded;
@@ -21,12 +27,11 @@ use tracing::{error, info, warn};
 
 pub use self::consumers::DELIVERY_WINDOW_BYTES;
 use self::{
-    consumers::Consumers,
-    dispatch::{Asking, SeenHead},
-    sessions::Sessions,
+    consumers::Consumers, dispatch::Asking, duplicates::Window, groups::Groups, head::SeenHead,
+    requests::Question, retries::Retries, sessions::Sessions, wheel::Wheel,
 };
 use crate::{
-    context::{Context, Read},
+    context::{Caller, Context, Purpose, Read},
     figures::Traffic,
     metadata::state::{Queue, State},
     replication::{Contents, Replicator},
@@ -72,6 +77,10 @@ pub struct Leader {
     cold_at_ms: Option<u64>,
     used_ms: u64,
     traffic: Traffic,
+    retries: Retries,
+    window: Option<Box<Window>>,
+    groups: Option<Box<Groups>>,
+    wheel: Option<Box<Wheel>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,30 +102,12 @@ struct Staged {
     queued_at_ms: u64,
 }
 
-#[derive(Clone, Copy)]
-struct Caller {
-    node: NodeId,
-    stream: u64,
-    sequence: u64,
-}
-
-/// Requests whose answer depends on what is ready.
-#[derive(Clone, Copy)]
-enum Question {
-    Get(ConsumerId),
-    /// The consumer still gets what was published before it.
-    Cancel(ConsumerId),
-    Inspect,
-    Purge,
-    Close(Close),
-}
-
 impl Leader {
     pub fn new(contents: Contents, queue: Arc<Queue>, state: &State, context: &mut Context) -> Self {
         let (epoch, restarted) = (queue.placement.epoch, contents.unproven);
         let copies = Replicator::new(contents, &queue, context);
         let ledger = &copies.contents.ledger;
-        let ready = copies.contents.held().without(&ledger.doomed);
+        let mut ready = copies.contents.held().without(&ledger.doomed);
         if queue.placement.forced {
             let (vhost, name, lacking) = (&*queue.vhost, &*queue.name, copies.contents.missing.len());
             warn!(
@@ -128,11 +119,16 @@ impl Leader {
             );
         }
         let seal = ledger.seal.as_ref().filter(|seal| seal.epoch.0 + 1 == epoch.0);
-        Self {
+        let delivered = seal.map_or_else(|| ready.clone(), |seal| ready.among(&seal.delivered));
+        let mut leader = Self {
+            retries: Retries::inherit(&ledger.deferred, &mut ready, context.now.unix_ms),
+            window: (!ledger.keys.is_empty()).then(|| Window::new(ledger).into()),
+            groups: None,
+            wheel: queue.settings.delays_for.as_ref().map(|_| Box::default()),
             phase: Phase::Proving,
             sessions: Sessions::new(&queue, state, context),
             consumers: Consumers::new(queue.settings.single_active_consumer),
-            delivered: seal.map_or_else(|| ready.clone(), |seal| ready.among(&seal.delivered)),
+            delivered,
             // A restart forgets transient publishes, so a seal from disk does not vouch for resends.
             exact_from: seal.filter(|_| !restarted).map_or(epoch, |seal| seal.epoch),
             unburied: ledger.doomed.ranges().collect(),
@@ -153,7 +149,9 @@ impl Leader {
             traffic: Traffic::default(),
             copies,
             queue,
-        }
+        };
+        leader.regroup();
+        leader
     }
 
     pub fn into_contents(self) -> Contents {
@@ -167,6 +165,7 @@ impl Leader {
         }
         self.copies.placed(&queue, context);
         self.queue = queue;
+        self.regroup();
     }
 
     pub fn members_changed(&mut self, state: &State, context: &mut Context) {
@@ -192,101 +191,6 @@ impl Leader {
         }
     }
 
-    pub fn handle_client(
-        &mut self,
-        (node, stream): (NodeId, u64),
-        message: from_client::Kind,
-        context: &mut Context,
-    ) {
-        match message {
-            from_client::Kind::Attach(attach) => self.attach(node, stream, attach, context),
-            _ if self.sessions.stream(node) != Some(stream) => self.detach(node, stream, context),
-            from_client::Kind::Steer(steer) => self.consumers.steer(node, &steer),
-            from_client::Kind::Request(Request { sequence, kind: Some(kind) }) => {
-                self.request(Caller { node, stream, sequence }, kind, context);
-            }
-            from_client::Kind::Request(_) => {}
-        }
-    }
-
-    fn request(&mut self, caller: Caller, kind: request::Kind, context: &mut Context) {
-        match self.phase {
-            Phase::Proving => return self.postponed.push_back((caller, kind)),
-            Phase::Sealed | Phase::Deleting { .. } => return,
-            Phase::Serving => {}
-        }
-        if matches!(kind, request::Kind::Subscribe(_) | request::Kind::Get(_)) {
-            self.expect_deliveries_to(caller.node, context);
-        }
-        let question = match kind {
-            request::Kind::Publish(publish) => return self.publish(caller, publish, context),
-            request::Kind::Settle(settle) => return self.settle(caller, &settle, context),
-            request::Kind::Subscribe(subscribe) => return self.subscribe(caller, subscribe, context),
-            request::Kind::Cancel(consumer) => Question::Cancel(consumer),
-            request::Kind::Release(consumer) => return self.cancel(caller, consumer, true, context),
-            request::Kind::Get(consumer) => {
-                self.used_ms = context.now.ms;
-                Question::Get(consumer)
-            }
-            request::Kind::Inspect(inspect) => {
-                if inspect.renew {
-                    self.used_ms = context.now.ms;
-                }
-                Question::Inspect
-            }
-            request::Kind::Purge(_) => Question::Purge,
-            request::Kind::Close(close) => Question::Close(close),
-        };
-        self.questions.push_back((self.staged.back().map_or(0, |staged| staged.index), caller, question));
-    }
-
-    fn subscribe(
-        &mut self,
-        caller: Caller,
-        Subscribe { consumer, subscription }: Subscribe,
-        context: &mut Context,
-    ) {
-        if !self.consumers.admits(&subscription) {
-            return self.reply(caller, Answer::Objection(Objection::ExclusiveUse.into()), context);
-        }
-        self.consumers.subscribe((caller.node, consumer), subscription);
-        let summary = &mut self.copies.contents.ledger.summary;
-        if self.queue.spec.auto_delete && !std::mem::replace(&mut summary.had_consumer, true) {
-            self.record(None, false, context);
-        }
-        self.reply(caller, Answer::Done(0), context);
-    }
-
-    fn cancel(&mut self, caller: Caller, consumer: ConsumerId, release: bool, context: &mut Context) {
-        let key = (caller.node, consumer);
-        let was_subscribed = self.consumers.cancel(key);
-        if release {
-            let held = self.consumers.remove(key);
-            self.requeue(&held.ids, held.weight, context);
-        }
-        if was_subscribed {
-            self.used_ms = context.now.ms;
-            if self.queue.spec.auto_delete && self.consumers.count() == 0 && self.sessions.are_complete() {
-                // The deletion will be the caller's answer.
-                self.phase = Phase::Deleting { propose_at_ms: 0 };
-                return;
-            }
-        }
-        self.reply(caller, Answer::Done(0), context);
-    }
-
-    fn close(&mut self, close: Close, context: &Context) -> Answer {
-        if close.if_empty && self.ready_count() > 0 {
-            Answer::Objection(Objection::NotEmpty.into())
-        } else if close.if_unused && self.consumers.count() > 0 {
-            Answer::Objection(Objection::InUse.into())
-        } else {
-            // The caller deletes it. This is for when the caller dies first.
-            self.phase = Phase::Deleting { propose_at_ms: context.now.ms + DELETE_AGAIN_MS };
-            Answer::Done(self.ready_count())
-        }
-    }
-
     /// Stops for good, and tells the next leader exactly which messages have been delivered.
     pub fn seal(&mut self, context: &mut Context) {
         if self.phase == Phase::Serving {
@@ -308,16 +212,17 @@ impl Leader {
             );
             self.ready.remove_all(&damaged);
         }
-        match read.asker {
-            Some(asker) => {
+        match read.purpose {
+            Purpose::Browse(caller) => self.send_page(caller, &loaded, context),
+            Purpose::Fill(node, stream) => {
                 self.copies.send_fill(
                     &self.queue,
-                    asker,
+                    (node, stream),
                     Fill { runs: loaded.runs, absent: loaded.absent },
                     context,
                 );
             }
-            None => self.head_loaded(&loaded, context),
+            Purpose::Head => self.head_loaded(&loaded, context),
         }
     }
 
@@ -335,10 +240,13 @@ impl Leader {
         for node in self.sessions.expire(context) {
             self.end_session(node, context);
         }
+        let mut tidy_ms = None;
         if self.phase == Phase::Serving {
             self.serve(context);
+            tidy_ms = self.forget_lapsed_keys(context);
         }
-        if self.queue.placement.successor.is_some() {
+        let is_quiet = |wheel: &Wheel| wheel.may_hand_over(self.burying_bytes > 0, context.now.unix_ms);
+        if self.queue.placement.successor.is_some() && self.wheel.as_deref().is_none_or(is_quiet) {
             self.seal(context);
         }
         self.copies.advance(&self.queue, context);
@@ -348,7 +256,8 @@ impl Leader {
             self.reply(caller, answer, context);
         }
         if self.phase == Phase::Serving
-            && self.staged.front().is_some_and(|staged| staged.index <= self.copies.committed)
+            && (self.is_wheel_due()
+                || self.staged.front().is_some_and(|staged| staged.index <= self.copies.committed))
         {
             context.woken.push(self.queue.id);
         }
@@ -359,11 +268,14 @@ impl Leader {
         let serving = self.phase == Phase::Serving;
         let head_expiry =
             self.seen_head.filter(|_| serving && self.asking.is_none()).and_then(|head| head.expires_at_ms);
+        let wheel_ms = self.wheel.as_ref().and_then(|wheel| wheel.wake_ms);
+        let unix_deadlines = [head_expiry, tidy_ms, wheel_ms, self.retries.next_due_ms()];
+        let unix_deadline = unix_deadlines.into_iter().flatten().min().filter(|_| serving);
         let deadlines = [
             self.copies.propose(&self.queue, handing_over, context),
             self.delete_when_due(context),
             self.sessions.next_deadline(),
-            head_expiry.map(|at| context.now.ms + at.saturating_sub(context.now.unix_ms)),
+            unix_deadline.map(|at| context.now.ms + at.saturating_sub(context.now.unix_ms)),
             self.asking.filter(|_| serving).map(|asking| asking.until_ms),
             self.burial_due_ms.filter(|at| *at > context.now.ms && !self.questions.is_empty()),
             self.cold_at_ms,

@@ -2,7 +2,7 @@
 
 use leveret_proto::{
     IdRange, IdSet, MessageId, NodeId,
-    queue::{DeathReason, Origin, Publish, Run, Store, change, reply::Answer},
+    queue::{DeathReason, Origin, Publish, Run, Screening, Store, change, reply::Answer},
 };
 
 use super::{COLD_AFTER_MS, Caller, Leader, Staged};
@@ -15,8 +15,10 @@ impl Leader {
     pub(super) fn publish(&mut self, caller: Caller, publish: Publish, context: &mut Context) {
         let boot = self.sessions.boot(caller.node).unwrap_or_default();
         let origin = Origin { node: caller.node, boot, sequence: caller.sequence, floor: publish.floor };
-        let (count, persistent) =
-            (u64::from(publish.count), publish.persistent && self.queue.outlives_restart());
+        let (count, persistent) = (
+            u64::from(publish.count),
+            (publish.persistent || self.wheel.is_some()) && self.queue.outlives_restart(),
+        );
         let ttl_ms = self.queue.settings.message_ttl_ms;
         let run =
             |ids| Run { ids, queued_at_ms: context.now.unix_ms, ttl_ms, persistent, data: publish.data };
@@ -25,34 +27,50 @@ impl Leader {
             let run = run(IdRange { count, ..accepted });
             let live = self.copies.contents.ledger.live.among(&accepted.into());
             live.ranges().for_each(|ids| self.store_again(run.slice(ids), context));
+            self.vouch_for_originals(&run, &IdSet::from(accepted).without(&live), context);
             if live.is_empty() {
                 self.record(None, persistent, context);
             }
             return self.reply_when_committed(caller, Answer::Done(accepted.count));
         }
-        let mut rejected = run(self.new_ids(publish.priority, count));
-        let accepted = rejected.split_to(self.room_for(&rejected));
+        let priority = publish.priority.min(self.queue.settings.max_priority.into()) as u8;
+        let mut rejected = run(self.new_ids(priority, count));
+        let screening = self.screen(&rejected, context);
+        let accepted = rejected.split_to(self.room_for(&rejected, screening.as_ref()));
         let Run { ids, queued_at_ms, .. } = accepted;
-        let weight = accepted.weight();
-        self.traffic.published += ids.count;
+        let screening = screening.zip(self.window.as_mut()).map(|(found, window)| window.settle(found, ids));
+        let duplicates = screening.as_ref().map(|found| found.duplicates.clone()).unwrap_or_default();
+        let (new, mut weight) = (IdSet::from(ids).without(&duplicates), accepted.weight());
+        if !duplicates.is_empty() {
+            weight -= accepted.weight_of(&duplicates);
+            self.vouch_for_originals(&accepted, &duplicates, context);
+        }
+        self.traffic.published += new.len();
         self.copies.contents.ledger.summary.weight += weight;
-        let index = self.store(accepted, Some(origin), context);
+        let near_head = self.is_near_head(&accepted);
+        let index = self.store(accepted, Some(origin), screening, near_head, context);
         if publish.first_epoch < self.exact_from {
-            self.delivered.insert(ids);
+            self.delivered.insert_all(&new);
         }
         // After a failover the publisher's node would resend, and a consumer would get the messages twice.
         // Only a publisher and consumers that all share this node's fate need not wait.
         let shared_fate = caller.node == context.node && !self.delivers_remotely && self.staged.is_empty();
-        if !shared_fate && self.copies.is_mirrored() && !ids.is_empty() {
-            self.staged.push_back(Staged { index, ids, bytes: weight.total(), queued_at_ms });
+        if !shared_fate && self.copies.is_mirrored() {
+            let bytes = |ids: IdRange| weight.share(ids.count, new.len()).total();
+            self.staged.extend(new.ranges().map(|ids| Staged {
+                index,
+                ids,
+                bytes: bytes(ids),
+                queued_at_ms,
+            }));
         } else {
-            self.ready.insert(ids);
+            self.ready.insert_all(&new);
         }
         self.reply_when_committed(caller, Answer::Done(ids.count));
         if !rejected.ids.is_empty() && self.queue.settings.overflow == Overflow::RejectPublishDlx {
             let (doomed, weight) = (IdSet::from(rejected.ids), rejected.weight());
             self.copies.contents.ledger.summary.weight += weight;
-            self.store(rejected, None, context);
+            self.store(rejected, None, None, true, context);
             self.discard(doomed, weight, Some(DeathReason::Maxlen), false, context);
         }
     }
@@ -81,26 +99,39 @@ impl Leader {
         self.unburied.extend(contents.ledger.doomed.among(&found).ranges());
         let mut found = found.without(&contents.ledger.doomed).without(&self.consumers.held_among(run.ids));
         self.staged.iter().for_each(|staged| _ = found.remove(staged.ids));
+        found = found.without(&self.retries.waiting);
+        self.groups.iter().for_each(|groups| found = found.without(&groups.parked));
         self.ready.insert_all(&found);
         self.delivered.insert_all(&found);
-        self.store(run, None, context);
+        let near_head = self.is_near_head(&run);
+        self.store(run, None, None, near_head, context);
     }
 
-    fn store(&mut self, run: Run, origin: Option<Origin>, context: &mut Context) -> u64 {
-        let near_head = self.ready_weight().total() <= NEAR_HEAD_BYTES + run.data.len() as u64;
+    /// A wheel looks at every new message at once.
+    fn is_near_head(&self, run: &Run) -> bool {
+        self.wheel.is_some() || self.ready_weight().total() <= NEAR_HEAD_BYTES + run.data.len() as u64
+    }
+
+    pub(super) fn store(
+        &mut self,
+        run: Run,
+        origin: Option<Origin>,
+        screening: Option<Screening>,
+        near_head: bool,
+        context: &mut Context,
+    ) -> u64 {
         self.cold_at_ms.get_or_insert(context.now.ms + COLD_AFTER_MS);
         let durable = run.persistent;
         self.copies.record(
             &self.queue,
-            Some(change::Kind::Store(Store { run, origin })),
+            Some(change::Kind::Store(Store { run, origin, screening: screening.map(Box::new) })),
             durable,
             near_head,
             context,
         )
     }
 
-    fn new_ids(&mut self, priority: u32, count: u64) -> IdRange {
-        let priority = priority.min(self.queue.settings.max_priority.into()) as u8;
+    pub(super) fn new_ids(&mut self, priority: u8, count: u64) -> IdRange {
         let at = self.next_ids.binary_search_by_key(&priority, |(known, _)| *known).unwrap_or_else(|at| {
             self.next_ids.insert(at, (priority, 0));
             at
@@ -111,7 +142,7 @@ impl Leader {
     }
 
     /// How many of the messages the queue accepts. Those that consumers take at once need room only one at a time.
-    fn room_for(&mut self, run: &Run) -> u64 {
+    fn room_for(&mut self, run: &Run, screening: Option<&Screening>) -> u64 {
         let settings = &self.queue.settings;
         let (max_length, max_bytes) = match (settings.overflow, settings.max_length, settings.max_bytes) {
             (Overflow::DropHead, ..) | (_, None, None) => return run.ids.count,
@@ -124,6 +155,9 @@ impl Leader {
         }
         let passing = passing.saturating_sub(self.ready_count());
         let fitting = run.messages().zip(0..).take_while(|(message, at)| {
+            if screening.is_some_and(|found| found.duplicates.contains(run.ids.skip(*at).first())) {
+                return true;
+            }
             (length, bytes) = if *at <= passing && passing > 0 { (0, 0) } else { (length, bytes) };
             (length, bytes) = (length + 1, bytes + message.body.len() as u64);
             length <= max_length && bytes <= max_bytes

@@ -2,7 +2,7 @@
 
 use leveret_proto::{
     IdSet, NodeId,
-    queue::{Attach, Empty, Holding, to_client},
+    queue::{Attach, Disposition, Empty, Holding, to_client},
 };
 
 use super::{Leader, Phase, consumers::Held};
@@ -104,6 +104,7 @@ impl Leader {
             self.ready.remove_all(&claimed);
             unclaimed.remove_all(&claimed);
             self.delivered.insert_all(&claimed);
+            self.groups.iter_mut().for_each(|groups| groups.note_out(&claimed));
             let weight = weight.share(claimed.len(), ids.len());
             self.consumers.hold((node, consumer), claimed.ranges(), weight);
             if let Some(subscription) = subscription {
@@ -111,7 +112,12 @@ impl Leader {
                 self.consumers.subscribe((node, consumer), subscription);
             }
         }
-        self.requeue(&unclaimed, before.weight.share(unclaimed.len(), before.ids.len()), context);
+        self.requeue(
+            &unclaimed,
+            before.weight.share(unclaimed.len(), before.ids.len()),
+            Disposition::Requeue,
+            context,
+        );
     }
 
     /// Has the client attach again.
@@ -126,7 +132,7 @@ impl Leader {
         }
         self.sessions.open.retain(|session| session.node != node);
         let held = self.remove_consumers_of(node, context);
-        self.requeue(&held.ids, held.weight, context);
+        self.requeue(&held.ids, held.weight, Disposition::Requeue, context);
     }
 
     fn remove_consumers_of(&mut self, node: NodeId, context: &Context) -> Held {

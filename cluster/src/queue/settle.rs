@@ -15,8 +15,8 @@ impl Leader {
     pub(super) fn settle(&mut self, caller: Caller, settle: &Settle, context: &mut Context) {
         let Settle { ids, weight, durable, .. } = settle;
         let mut taken = self.consumers.take((caller.node, settle.consumer), ids, *weight);
-        if settle.disposition() == Disposition::Requeue {
-            self.requeue(&taken, weight.share(taken.len(), ids.len()), context);
+        if settle.disposition().requeues() {
+            self.requeue(&taken, weight.share(taken.len(), ids.len()), settle.disposition(), context);
             return self.reply(caller, Answer::Done(0), context);
         }
         if taken.len() < ids.len() {
@@ -36,11 +36,13 @@ impl Leader {
     }
 
     /// The messages get their old places back.
-    pub(super) fn requeue(&mut self, ids: &IdSet, weight: Weight, context: &mut Context) {
+    pub(super) fn requeue(&mut self, ids: &IdSet, weight: Weight, how: Disposition, context: &mut Context) {
         let mut returning = ids.without(&self.copies.contents.missing);
         let settings = &self.queue.settings;
-        let (counted, limit) =
-            (settings.quorum || settings.delivery_limit.is_some(), settings.delivery_limit);
+        let (counted, limit) = (
+            settings.quorum || settings.delivery_limit.is_some() || settings.retry.is_some(),
+            settings.delivery_limit,
+        );
         if counted && !ids.is_empty() && self.phase == Phase::Serving {
             self.record(Some(change::Kind::Returned(ids.clone())), false, context);
             let counts = ids.ranges().flat_map(|range| self.copies.contents.ledger.returns.within(range));
@@ -50,13 +52,18 @@ impl Leader {
             returning.remove_all(&spent);
             let weight = weight.share(spent.len(), ids.len());
             self.discard(spent, weight, Some(DeathReason::DeliveryLimit), false, context);
+            if self.put_off(&returning, how, context) {
+                return;
+            }
         }
         self.ready.insert_all(&returning);
     }
 
     pub(super) fn purge(&mut self, caller: Caller, context: &mut Context) {
-        let (count, weight) = (self.ready_count(), self.ready_weight());
+        let (count, weight) = (self.ready_count() + self.retries.waiting.len(), self.ready_weight());
         let mut purged = std::mem::take(&mut self.ready);
+        purged.extend(std::mem::take(&mut self.retries).waiting.ranges());
+        self.groups.iter().for_each(|groups| purged.insert_all(&groups.parked));
         purged.extend(self.staged.drain(..).map(|staged| staged.ids));
         let contents = &self.copies.contents;
         purged.insert_all(&contents.missing.without(&contents.ledger.doomed));
@@ -77,7 +84,11 @@ impl Leader {
             return;
         }
         self.delivered.remove_all(&ids);
+        self.retries.waiting.remove_all(&ids);
         let contents = &mut self.copies.contents;
+        if let Some(groups) = &mut self.groups {
+            self.ready.insert_all(&groups.release(&ids).without(&contents.missing));
+        }
         let ledger = &mut contents.ledger;
         ledger.summary.weight -= weight;
         // Weights are estimated in rare cases around a failover. The error ends here.
@@ -99,6 +110,9 @@ impl Leader {
     /// The dead letters of these messages are confirmed.
     pub fn buried(&mut self, run: &Run, context: &mut Context) {
         self.burying_bytes = self.burying_bytes.saturating_sub(run.data.len());
+        if let Some(wheel) = &mut self.wheel {
+            return wheel.finished(run);
+        }
         self.burial_due_ms.take_if(|_| self.burying_bytes == 0 && self.unburied.is_empty());
         let ids = self.copies.contents.ledger.doomed.among(&run.ids.into());
         if self.phase == Phase::Serving && !ids.is_empty() {

@@ -10,7 +10,7 @@ use leveret_proto::{
 use leveret_storage::{Ledger, Loaded, Recovered};
 
 use super::cache::Cache;
-use crate::context::{Context, Read, Ticket};
+use crate::context::{Context, Purpose, Read, Ticket};
 
 const FILL_BYTES: usize = 1 << 20;
 
@@ -65,6 +65,7 @@ impl Contents {
         let (on_disk, mut wait) = match &change.kind {
             Some(Kind::Store(store)) => {
                 let on_disk = self.keep(&store.run, wanted_soon, context);
+                store.screening.iter().for_each(|screening| self.discard(&screening.duplicates, context));
                 (on_disk, on_disk)
             }
             Some(Kind::Settle(ids)) => {
@@ -74,6 +75,9 @@ impl Contents {
             }
             Some(Kind::Returned(ids)) => (!in_memory(ids), false),
             Some(Kind::Doom(doom)) => (!in_memory(&doom.ids), false),
+            Some(Kind::Defer(defer)) => (!in_memory(&defer.ids), false),
+            Some(Kind::Owe(_)) => (false, false),
+            Some(Kind::ForgetKeys(_)) => (self.journalled, false),
             Some(Kind::Seal(_)) | None => (true, false),
         };
         self.ledger.apply(&change);
@@ -183,6 +187,31 @@ impl Contents {
         self.cache.take(ids, &mut context.memory)
     }
 
+    /// For the start of a run that will not be needed soon. It stays in memory only if there is room.
+    pub fn set_aside(&mut self, ids: IdRange, context: &mut Context) {
+        let run = self.take(ids, context).filter(|_| self.cache.overlapping(ids).next().is_none());
+        if let Some(run) = run.filter(|_| context.memory.cached < context.budget.cached / 4 * 3) {
+            self.cache.insert(run, false, &mut context.memory);
+        }
+    }
+
+    /// The first of `ids`, as far as they are in memory, and up to about `max_bytes`.
+    pub fn start_in_memory(&self, ids: &IdSet, max_bytes: usize) -> Vec<Run> {
+        let (mut runs, mut bytes) = (Vec::new(), 0);
+        for mut rest in ids.ranges() {
+            while !rest.is_empty() {
+                let Some(run) = self.cache.overlapping(rest.take(1)).next().filter(|_| bytes < max_bytes)
+                else {
+                    return runs;
+                };
+                let run = run.slice(rest.take(run.ids.end().index - rest.start));
+                (rest, bytes) = (rest.skip(run.ids.count), bytes + run.data.len());
+                runs.push(run);
+            }
+        }
+        runs
+    }
+
     pub fn shrink(&mut self, context: &mut Context) {
         self.cache.shrink(&mut context.memory);
     }
@@ -203,7 +232,7 @@ impl Contents {
         count < ids.count && cached_bytes < bytes
     }
 
-    pub fn read(&self, ids: IdSet, max_bytes: usize, asker: Option<(NodeId, u64)>, context: &mut Context) {
+    pub(crate) fn read(&self, ids: IdSet, max_bytes: usize, purpose: Purpose, context: &mut Context) {
         let unsure_until = Some(self.ticket).filter(|ticket| !context.is_synced(self.queue, *ticket));
         let epoch = self.ledger.summary.position.epoch;
         context.out.reads.push(Read {
@@ -212,7 +241,7 @@ impl Contents {
             max_bytes,
             epoch,
             repairs: self.repairs,
-            asker,
+            purpose,
             unsure_until,
         });
     }
@@ -248,7 +277,7 @@ impl Contents {
             }
         }
         if fill.runs.is_empty() && fill.absent.is_empty() && !held.is_empty() {
-            self.read(held, FILL_BYTES, Some(asker), context);
+            self.read(held, FILL_BYTES, Purpose::Fill(asker.0, asker.1), context);
             return None;
         }
         Some(fill)

@@ -179,8 +179,11 @@ impl Replicator {
         if durable {
             summary.last_durable = summary.position;
         }
-        if let Some(change::Kind::Store(store)) = &kind {
-            self.uncommitted.push_back(Uncommitted { index: before + 1, stored: store.run.ids });
+        let uncommitted = |stored| Uncommitted { index: before + 1, stored };
+        match &kind {
+            Some(change::Kind::Store(store)) => self.uncommitted.push_back(uncommitted(store.run.ids)),
+            Some(change::Kind::Owe(ids)) => self.uncommitted.extend(ids.ranges().map(uncommitted)),
+            _ => {}
         }
         let change = Change { summary, durable, kind };
         for follower in &mut self.followers {

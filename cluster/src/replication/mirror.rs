@@ -2,13 +2,13 @@
 
 use leveret_proto::{
     IdSet,
-    queue::{Empty, Fill, FromMirror, Open, frame::Body, from_mirror, to_mirror},
+    queue::{Empty, Fill, FromMirror, Open, change, frame::Body, from_mirror, to_mirror},
 };
 use leveret_storage::Loaded;
 
 use super::{Contents, sync::Fetcher};
 use crate::{
-    context::{Context, Read, Ticket},
+    context::{Context, Purpose, Read, Ticket},
     metadata::state::Queue,
 };
 
@@ -21,7 +21,7 @@ pub struct Mirror {
 
 struct Stream {
     id: u64,
-    /// Messages from before the stream that the leader has yet to confirm.
+    /// Messages from before the stream on which a confirm depends.
     owed: IdSet,
     /// Covers the reset and the owed messages. Nothing is acknowledged before it.
     opened: Ticket,
@@ -54,7 +54,12 @@ impl Mirror {
         let next_index = self.contents.ledger.summary.position.index + 1;
         match (message, self.stream.as_mut().filter(|stream| stream.id == id)) {
             (to_mirror::Kind::Open(open), _) => self.open(queue, id, *open, context),
-            (to_mirror::Kind::Change(change), Some(_)) if change.summary.position.index == next_index => {
+            (to_mirror::Kind::Change(change), Some(stream))
+                if change.summary.position.index == next_index =>
+            {
+                if let Some(change::Kind::Owe(ids)) = &change.kind {
+                    stream.owed.insert_all(ids);
+                }
                 self.contents.apply(change, false, context);
             }
             (to_mirror::Kind::Fetch(ids), Some(_)) => {
@@ -111,7 +116,7 @@ impl Mirror {
 
     /// Completes the leader's fetch.
     pub fn loaded(&mut self, queue: &Queue, read: &Read, loaded: Loaded, context: &mut Context) {
-        let Some((_, id)) = read.asker else { return };
+        let Purpose::Fill(_, id) = read.purpose else { return };
         self.contents.mark_damaged(read, &loaded);
         send(
             queue,

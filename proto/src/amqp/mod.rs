@@ -20,6 +20,6 @@ pub use frame::{Frame, FrameKind};
 pub use json::JsonError;
 pub use method::Method;
 pub use properties::{ContentHeader, Properties};
-pub use raw_table::{MAX_NESTING, RawTable, RawValue};
+pub use raw_table::{Fingerprint, MAX_NESTING, RawTable, RawValue};
 pub use table::Table;
 pub use value::Value;

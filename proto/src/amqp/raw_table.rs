@@ -36,6 +36,20 @@ impl<'a> RawTable<'a> {
     }
 }
 
+/// Stands for a value of any size. It is stored, so its hash function is part of the data format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Fingerprint(pub [u8; 16]);
+
+impl Fingerprint {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(xxhash_rust::xxh3::xxh3_128(bytes).to_le_bytes())
+    }
+
+    pub fn short(self) -> u64 {
+        u128::from_le_bytes(self.0) as u64
+    }
+}
+
 /// One value of a [`RawTable`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RawValue<'a> {
@@ -81,6 +95,14 @@ impl<'a> RawValue<'a> {
 
     pub fn as_i64(&self) -> Option<i64> {
         if matches!(self.tag, b'S' | b'x' | b'A' | b'F') { None } else { self.to_value().as_i64() }
+    }
+
+    /// `None` for a void. A whole number has that of its digits, whatever its field type.
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        match self.as_i64() {
+            Some(number) => Some(Fingerprint::of(number.to_string().as_bytes())),
+            None => (self.tag != b'V').then(|| Fingerprint::of(self.bytes)),
+        }
     }
 
     pub fn as_table(&self) -> Option<RawTable<'a>> {

@@ -17,7 +17,7 @@ use leveret_cluster::context::Failure;
 use leveret_proto::{
     ConsumerId,
     amqp::{AmqpError, Frame, FrameKind, Method},
-    queue::{reply::Answer, request},
+    queue::{Disposition, reply::Answer, request},
 };
 use rustc_hash::FxHashMap;
 
@@ -195,11 +195,19 @@ impl Channel {
             Method::BasicPublish { exchange, routing_key, mandatory, .. } => {
                 self.begin_publish(publish::Address { exchange, routing_key, mandatory }, following, session)
             }
-            Method::BasicAck { delivery_tag, multiple } => self.settle(delivery_tag, multiple, None),
-            Method::BasicNack { delivery_tag, multiple, requeue } => {
-                self.settle(delivery_tag, multiple, Some(requeue))
+            Method::BasicAck { delivery_tag, multiple } => {
+                self.settle(delivery_tag, multiple, Disposition::Ack)
             }
-            Method::BasicReject { delivery_tag, requeue } => self.settle(delivery_tag, false, Some(requeue)),
+            Method::BasicNack { delivery_tag, multiple, requeue } => self.settle(
+                delivery_tag,
+                multiple,
+                if requeue { Disposition::Return } else { Disposition::Reject },
+            ),
+            Method::BasicReject { delivery_tag, requeue } => self.settle(
+                delivery_tag,
+                false,
+                if requeue { Disposition::Requeue } else { Disposition::Reject },
+            ),
             method => {
                 self.send_gathered(session);
                 self.other_method(method, session)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use leveret_cluster::metadata::state::settings::MAX_TTL_MS;
 use leveret_proto::{
     amqp::{ContentHeader, Frame, FrameKind, Method, Properties, RawTable, ReplyCode, Table},
-    message::{Message, Messages},
+    message::{MAX_DELAY_MS, Message, Messages, delay_of},
     queue::DirectReply,
 };
 use smallvec::SmallVec;
@@ -304,13 +304,15 @@ fn route(address: Address<'_>, properties: &Properties<'_>, session: &mut Sessio
     if cached.is_none() || keys.len() > 1 {
         visitor.check_topics(Right::Write, exchange, &keys, &mut session.topic_patterns)?;
     }
-    let targets = Arc::new(routing::route(
-        &visitor.state,
-        vhost,
-        exchange,
-        &keys,
-        properties.headers.unwrap_or_default(),
-    ));
+    let targets = Arc::new(routing::route(&visitor.state, vhost, exchange, &keys, properties));
+    let is_delayed =
+        || targets.queues.iter().any(|target| visitor.state.delay_queues.contains_key(&target.queue));
+    if let Some(ms) = delay_of(properties).filter(|ms| *ms > MAX_DELAY_MS && is_delayed()) {
+        return Err(refusal!(
+            PreconditionFailed,
+            "x-delay {ms} is above the longest delay, {MAX_DELAY_MS} ms"
+        ));
+    }
     if cached.is_none() && keys.len() == 1 {
         if session.routes.len() >= MAX_CACHED_ROUTES {
             session.routes.clear();

@@ -45,19 +45,13 @@ impl Settlements {
 }
 
 impl Channel {
-    /// `requeue` is `None` for an ack.
-    pub(super) fn settle(&mut self, tag: u64, multiple: bool, requeue: Option<bool>) -> Result {
-        let disposition = match requeue {
-            None => Disposition::Ack,
-            Some(true) => Disposition::Requeue,
-            Some(false) => Disposition::Reject,
-        };
+    pub(super) fn settle(&mut self, tag: u64, multiple: bool, disposition: Disposition) -> Result {
         let before = self.unacked.count();
         let known = self.unacked.take(tag, multiple, |taken| match &mut self.mode {
             Mode::Transaction(transaction) => transaction.settled.push((taken, disposition)),
             _ => self.settlements.add(taken, disposition),
         });
-        if requeue.is_none() {
+        if disposition == Disposition::Ack {
             self.counts.ack += before - self.unacked.count();
         }
         if known { Ok(()) } else { Err(refusal!(PreconditionFailed, "unknown delivery tag {tag}")) }

@@ -38,6 +38,7 @@ pub async fn declare(mut visitor: Visitor, name: String, spec: ExchangeSpec) -> 
     } else {
         let resource = visitor.exchange(&name);
         check_not_reserved(resource)?;
+        spec.check().map_err(|fault| refusal!(PreconditionFailed, "{fault}"))?;
         check_forwarding(&visitor, resource, ALTERNATE_EXCHANGE, &spec.arguments)?;
         let command = Command::DeclareExchange {
             vhost: visitor.vhost.clone(),
@@ -52,7 +53,10 @@ pub async fn declare(mut visitor: Visitor, name: String, spec: ExchangeSpec) -> 
         check_same(resource, "durable", spec.durable, current.durable)?;
         check_same(resource, "auto_delete", spec.auto_delete, current.auto_delete)?;
         check_same(resource, "internal", spec.internal, current.internal)?;
-        check_same_argument(resource, ALTERNATE_EXCHANGE, &spec.arguments, &current.arguments)?;
+        let own = ExchangeSpec::COMPARED.into_iter().filter(|_| spec.kind.name().starts_with("x-"));
+        for name in own.chain([ALTERNATE_EXCHANGE]) {
+            check_same_argument(resource, name, &spec.arguments, &current.arguments)?;
+        }
     }
     Ok(Method::ExchangeDeclareOk)
 }
@@ -90,8 +94,16 @@ impl Link {
         let source = source.ok_or_else(|| visitor.exchange(&self.source).not_found())?;
         let binding = self.resolve(&visitor)?.ok_or_else(|| self.target(&visitor).not_found())?;
         self.check_owner(&visitor)?;
-        if source.spec.kind == ExchangeKind::Headers {
-            check_match_mode(&self.arguments)?;
+        match source.spec.matching() {
+            ExchangeKind::Headers => check_match_mode(&self.arguments)?,
+            ExchangeKind::ConsistentHash if binding.route.weight().is_none() => {
+                return Err(refusal!(
+                    PreconditionFailed,
+                    "The binding key must be an integer greater than 0: '{}'",
+                    self.key
+                ));
+            }
+            _ => {}
         }
         if visitor.vhost()?.has_binding(&binding) {
             visitor.unchanged().await;

@@ -3,6 +3,8 @@
 
 mod access;
 mod command;
+mod delays;
+mod exchange_type;
 mod limits;
 mod members;
 mod pattern;
@@ -17,6 +19,7 @@ use std::sync::Arc;
 
 pub use access::{HashAlgorithm, Permissions, TopicPattern, TopicPermissions, User};
 pub use command::{Changes, Command, Refusal};
+pub use exchange_type::{ExchangeKind, ExchangeSpec};
 use imbl::OrdMap;
 use leveret_proto::{NodeId, QueueId};
 pub use limits::{Limit, Limits};
@@ -26,7 +29,7 @@ pub use policy::{ApplyTo, Policy, PolicyKind};
 pub use queues::{Churn, Owner, Queue, QueueSpec};
 use serde::{Deserialize, Serialize};
 pub use settings::{Overflow, QueueSettings};
-pub use topology::{Binding, Destination, Exchange, ExchangeKind, ExchangeSpec, Route, Vhost, VhostDetails};
+pub use topology::{Binding, Destination, Exchange, Route, Vhost, VhostDetails};
 
 pub type Name = Arc<str>;
 
@@ -45,6 +48,9 @@ pub struct State {
     pub forgotten: imbl::OrdSet<NodeId>,
     #[serde(default)]
     pub churn: OrdMap<NodeId, Churn>,
+    /// With the vhost and the name of each one's exchange.
+    #[serde(default)]
+    pub delay_queues: OrdMap<QueueId, (Name, Name)>,
     founded: bool,
     /// Set by the first `NodeUp` with traits. Older entries must replay to the placements that they had.
     #[serde(default)]
@@ -105,7 +111,7 @@ impl State {
                 (*self, *changes) = (draft, touched);
             }
             Command::DeclareExchange { vhost, name, spec } => {
-                self.vhost_mut(vhost)?.declare_exchange(name, spec)
+                self.declare_exchange(vhost, name, spec, changes)?
             }
             Command::DeleteExchange { vhost, name, if_unused } => {
                 self.vhost_mut(vhost)?.delete_exchange(name, *if_unused)?;
@@ -123,6 +129,7 @@ impl State {
                 steps.iter().for_each(|(queue, version, step)| self.step(*queue, *version, step, changes));
             }
         }
+        self.match_delay_queues(changes);
         Ok(())
     }
 

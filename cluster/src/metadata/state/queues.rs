@@ -87,10 +87,27 @@ impl State {
             Some(_) => return Ok(()),
             None => {}
         }
-        let id = QueueId(self.last_queue.0 + 1);
+        let id = self.next_queue_id();
         let home = self.vhost_mut(vhost)?;
         home.queues.insert(name.clone(), id);
-        let (policy, settings) = home.settings_for(name, spec);
+        let resolved = home.settings_for(name, spec);
+        self.add_queue((vhost, name), spec.clone(), resolved, declared_on, changes);
+        Ok(())
+    }
+
+    pub(super) fn next_queue_id(&self) -> QueueId {
+        QueueId(self.last_queue.0 + 1)
+    }
+
+    pub(super) fn add_queue(
+        &mut self,
+        (vhost, name): (&Name, &Name),
+        spec: QueueSpec,
+        (policy, settings): (Option<Name>, QueueSettings),
+        declared_on: NodeId,
+        changes: &mut Changes,
+    ) {
+        let id = self.next_queue_id();
         let rules =
             Rules { mirroring: &settings.mirroring, members: &self.candidates(), chance: self.chance(id) };
         let chance = id.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
@@ -101,18 +118,9 @@ impl State {
         self.last_queue = id;
         self.churn.entry(placement.leader).or_default().created += 1;
         self.put(
-            Queue {
-                id,
-                vhost: vhost.clone(),
-                name: name.clone(),
-                spec: spec.clone(),
-                policy,
-                settings,
-                placement,
-            },
+            Queue { id, vhost: vhost.clone(), name: name.clone(), spec, policy, settings, placement },
             changes,
         );
-        Ok(())
     }
 
     pub(super) fn delete_queue(&mut self, id: QueueId, changes: &mut Changes) {

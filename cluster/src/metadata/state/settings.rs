@@ -10,6 +10,9 @@ pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 /// Ten years, as in RabbitMQ.
 pub const MAX_TTL_MS: i64 = 315_360_000_000;
 const QUORUM_COPIES: u64 = 3;
+const RETRY_MIN_MS: u64 = 1000;
+const WINDOW: Deduplication = Deduplication { ttl_ms: 600_000, size: 1_000_000 };
+const MAX_WINDOW_SIZE: i64 = 10_000_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct QueueSettings {
@@ -26,6 +29,29 @@ pub struct QueueSettings {
     pub delivery_limit: Option<u64>,
     pub single_active_consumer: bool,
     pub consumer_timeout_ms: Option<u64>,
+    pub retry: Option<Retry>,
+    pub deduplication: Option<Deduplication>,
+    pub group_header: Option<Name>,
+    /// The delayed exchange whose messages wait in this queue.
+    pub delays_for: Option<Name>,
+}
+
+/// A message that has come back `n` times waits for `n * min_ms`, and `max_ms` at most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retry {
+    /// After `basic.reject`, or the end of the consumer's channel.
+    pub failed: bool,
+    /// After `basic.nack`.
+    pub returned: bool,
+    pub min_ms: u64,
+    pub max_ms: u64,
+}
+
+/// How long, and for how many messages, a key is remembered beyond its message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deduplication {
+    pub ttl_ms: u64,
+    pub size: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +65,7 @@ enum Shape {
     Number(i64, i64),
     /// A name, which must fit an AMQP short string.
     Text,
+    HeaderName,
     Flag,
     Version,
     /// The words allowed, and what RabbitMQ says of any other, which takes the place of `{}`.
@@ -97,6 +124,17 @@ const KEYS: &[(&str, Scope, Shape)] = &[
     ("consumer-timeout", Scope::Both, COUNT),
     ("queue-leader-locator", Scope::Both, LOCATOR),
     ("queue-master-locator", Scope::Both, LOCATOR),
+    (
+        "delayed-retry-type",
+        Scope::Both,
+        Shape::Word(&["disabled", "all", "failed", "returned"], "\"unsupported retry type '{}'\""),
+    ),
+    ("delayed-retry-min", Scope::Both, Shape::Number(1, MAX_TTL_MS)),
+    ("delayed-retry-max", Scope::Both, Shape::Number(1, MAX_TTL_MS)),
+    ("message-deduplication", Scope::Both, Shape::Flag),
+    ("cache-ttl", Scope::Both, Shape::Number(1, MAX_TTL_MS)),
+    ("cache-size", Scope::Both, Shape::Number(1, MAX_WINDOW_SIZE)),
+    ("group-header", Scope::Both, Shape::HeaderName),
     (ALTERNATE_EXCHANGE, Scope::Policy, Shape::Text),
     ("ha-mode", Scope::Policy, Shape::Word(&["all", "exactly", "nodes"], "")),
     ("ha-params", Scope::Policy, Shape::MirrorParameters),
@@ -142,6 +180,8 @@ impl Shape {
                 Some(number @ (0 | 3..)) => Some(format!("\"unsupported queue version '{number}'\"")),
                 _ => COUNT.fault(value),
             },
+            Self::HeaderName if value.as_str() == Some("") => Some("empty_header_name".into()),
+            Self::HeaderName => Self::Text.fault(value),
             Self::Flag => value.as_bool().map_or_else(wrong_type, |_| None),
             Self::Word(words, other) => value
                 .as_str()
@@ -156,6 +196,7 @@ impl Shape {
             Self::Number(min, max) => format!("a whole number from {min} to {max}"),
             Self::Text => "a string of at most 255 bytes".into(),
             Self::Version => "1 or 2".into(),
+            Self::HeaderName => "a header's name, of 1 to 255 bytes".into(),
             Self::Flag => "true or false".into(),
             Self::Word(words, _) => format!("one of {}", words.join(", ")),
             Self::MirrorParameters => "a number or a list of nodes".into(),
@@ -194,6 +235,9 @@ pub fn check_arguments(table: &Table) -> Result<(), (String, String)> {
     if table.get("x-dead-letter-routing-key").is_some() && table.get("x-dead-letter-exchange").is_none() {
         return Err(("x-dead-letter-routing-key".into(), "routing_key_but_no_dlx_defined".into()));
     }
+    if is_retry_inverted(table, "x-") {
+        return Err(("x-delayed-retry-max".into(), "it is below x-delayed-retry-min".into()));
+    }
     if table.get("x-queue-type").and_then(Value::as_str) == Some("stream") {
         return Err(("x-queue-type".into(), "Leveret does not have streams".into()));
     }
@@ -219,7 +263,15 @@ pub fn check_policy(definition: &Table) -> Result<Option<Copies>, String> {
             return Err(format!("ha-mode must be specified to specify {key}"));
         }
     }
+    if is_retry_inverted(definition, "") {
+        return Err("delayed-retry-max must not be below delayed-retry-min".into());
+    }
     copies_of(definition)
+}
+
+fn is_retry_inverted(table: &Table, prefix: &str) -> bool {
+    let bound = |end| table.get(format!("{prefix}delayed-retry-{end}")).and_then(Value::as_i64);
+    bound("min").zip(bound("max")).is_some_and(|(min, max)| max < min)
 }
 
 /// Like `check_policy`, for the fewer keys that an operator policy may have.
@@ -290,6 +342,24 @@ impl QueueSettings {
         let number = |key| values(key).filter_map(Value::as_i64).min().map(|number| number as u64);
         let text = |key| values(key).find_map(Value::as_str);
         let quorum = is_quorum(&spec.arguments);
+        let retry = text("delayed-retry-type").or(number("delayed-retry-min").map(|_| "all"));
+        let retry = retry.filter(|kind| *kind != "disabled").map(|kind| {
+            let max_ms = number("delayed-retry-max");
+            let min_ms = number("delayed-retry-min").unwrap_or(RETRY_MIN_MS);
+            Retry {
+                failed: kind != "returned",
+                returned: kind != "failed",
+                min_ms,
+                max_ms: max_ms.unwrap_or(min_ms),
+            }
+        });
+        let deduplication =
+            values("message-deduplication").find_map(Value::as_bool).filter(|on| *on).map(|_| {
+                Deduplication {
+                    ttl_ms: number("cache-ttl").unwrap_or(WINDOW.ttl_ms),
+                    size: number("cache-size").unwrap_or(WINDOW.size),
+                }
+            });
         let copies = match copies_of(policy) {
             _ if spec.owner.is_some() => Copies::Exactly(1),
             Ok(Some(copies)) => copies,
@@ -328,6 +398,10 @@ impl QueueSettings {
             single_active_consumer: values("single-active-consumer")
                 .any(|value| value.as_bool() == Some(true)),
             consumer_timeout_ms: number("consumer-timeout"),
+            retry,
+            deduplication,
+            group_header: text("group-header").map(Name::from),
+            delays_for: None,
         }
     }
 }

@@ -4,7 +4,7 @@ use imbl::{OrdMap, OrdSet};
 use leveret_proto::{QueueId, amqp::Table};
 use serde::{Deserialize, Serialize};
 
-use super::{Limits, Name, Policy, QueueSpec, Refusal};
+use super::{ExchangeKind, ExchangeSpec, Limits, Name, Policy, QueueSpec, Refusal};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Vhost {
@@ -38,24 +38,8 @@ pub struct Exchange {
     /// Takes what no binding matches. From the arguments, or else from a policy.
     pub alternate: Option<Name>,
     pub routes: OrdSet<Route>,
-}
-
-/// An exchange as it was declared.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ExchangeSpec {
-    pub kind: ExchangeKind,
-    pub durable: bool,
-    pub auto_delete: bool,
-    pub internal: bool,
-    pub arguments: Table,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ExchangeKind {
-    Direct,
-    Fanout,
-    Topic,
-    Headers,
+    /// Where the messages of a delayed exchange wait.
+    pub delay_queue: Option<QueueId>,
 }
 
 /// A binding as its source sees it. Routes sort by key, so the set of them also serves as a trie.
@@ -79,16 +63,10 @@ pub struct Binding {
     pub route: Route,
 }
 
-impl ExchangeKind {
-    pub const ALL: [Self; 4] = [Self::Direct, Self::Fanout, Self::Topic, Self::Headers];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Direct => "direct",
-            Self::Fanout => "fanout",
-            Self::Topic => "topic",
-            Self::Headers => "headers",
-        }
+impl Route {
+    /// What its key means to a consistent-hash exchange.
+    pub fn weight(&self) -> Option<u32> {
+        self.key.parse().ok().filter(|weight| *weight > 0)
     }
 }
 
@@ -143,12 +121,15 @@ impl Vhost {
         from.take_while(move |(to, _)| to == destination).filter_map(|(_, binding)| binding.as_ref())
     }
 
-    pub(super) fn declare_exchange(&mut self, name: &Name, spec: &ExchangeSpec) {
+    pub(super) fn declare_exchange(&mut self, name: &Name, spec: &ExchangeSpec) -> &mut Exchange {
         if !self.exchanges.contains_key(name) {
             let alternate = self.alternate_for(name, spec);
-            self.exchanges
-                .insert(name.clone(), Exchange { spec: spec.clone(), alternate, routes: OrdSet::new() });
+            self.exchanges.insert(
+                name.clone(),
+                Exchange { spec: spec.clone(), alternate, routes: OrdSet::new(), delay_queue: None },
+            );
         }
+        &mut self.exchanges[name]
     }
 
     pub(super) fn delete_exchange(&mut self, name: &Name, if_unused: bool) -> Result<(), Refusal> {
