@@ -4,7 +4,7 @@ use std::{io::Read, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use leveret_cluster::metadata::{self, DataFolder, MIN_SECRET_CHARACTERS, state::Command};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, MutexGuard, watch};
 use tracing::{error, info, warn};
 
 use crate::{
@@ -35,8 +35,8 @@ pub struct Host {
     intent: Mutex<Intent>,
 }
 
-struct Intent {
-    peers: Vec<String>,
+pub(crate) struct Intent {
+    pub peers: Vec<String>,
     /// Why the node has stopped by itself, until it is started or stopped on purpose.
     failure: Option<String>,
 }
@@ -119,12 +119,11 @@ impl Host {
         stop.await.unwrap_or_default()
     }
 
-    async fn start(&self, intent: &mut Intent) -> Result<Node> {
+    pub(crate) async fn start(&self, intent: &mut Intent) -> Result<Node> {
         if let Some(node) = self.node() {
             return Ok(node);
         }
         let settings = &self.settings;
-        let folder = DataFolder::open(&self.data_dir)?;
         let plain = settings.amqp.values().map(|at| (at, None, "--amqp-listen"));
         let secure = settings.amqp_tls.values().map(|at| (at, self.tls.clone(), "--amqps-listen"));
         let mut doors = Vec::new();
@@ -137,6 +136,14 @@ impl Host {
                 patience: settings.tls_handshake_timeout,
             });
         }
+        let node = self.launch(intent, doors).await?;
+        self.node.send_replace(Some(node.clone()));
+        intent.failure = None;
+        Ok(node)
+    }
+
+    pub(crate) async fn launch(&self, intent: &Intent, doors: Vec<Door>) -> Result<Node> {
+        let (settings, folder) = (&self.settings, DataFolder::open(&self.data_dir)?);
         let listener = door::listen(settings.address(&settings.cluster), "--cluster-listen")?.into_std()?;
         let cluster = listener.local_addr()?;
         let config = metadata::Config {
@@ -154,34 +161,56 @@ impl Host {
             },
             dial_overrides: settings.dial.clone(),
         };
-        let node = Node::start(self, config, doors).await?;
-        self.node.send_replace(Some(node.clone()));
-        intent.failure = None;
-        Ok(node)
+        Node::start(self, config, doors).await
     }
 
-    async fn stop(&self) {
+    /// Keeps the node stopped until the guard is dropped.
+    pub(crate) async fn while_stopped(&self) -> Result<MutexGuard<'_, Intent>> {
+        let intent = self.intent.lock().await;
+        ensure!(self.node().is_none(), "the node is running: use stop_app first");
+        Ok(intent)
+    }
+
+    pub(crate) fn has_secret(&self) -> bool {
+        self.secret.is_some()
+    }
+
+    pub(crate) async fn stop(&self) {
         if let Some(node) = self.node.send_replace(None) {
             node.shutdown().await;
             info!("stopped");
         }
     }
 
-    /// Stops a node whose disk has failed, and starts it again once the disk takes writes. Never returns.
+    /// Stops a node whose disk has failed, and starts it again once the disk takes writes. Also carries
+    /// out restarts. Never returns.
     pub async fn supervise(&self) {
         let mut nodes = self.node.subscribe();
         loop {
             let node = nodes.borrow_and_update().clone();
-            let failed = async move { Some(node?.cluster.failed().await) };
+            let ending = async move {
+                let node = node?;
+                tokio::select! {
+                    cause = node.cluster.failed() => Some(Some(cause)),
+                    () = node.restart.notified() => Some(None),
+                }
+            };
             let cause = tokio::select! {
                 biased;
                 _ = nodes.changed() => continue,
-                Some(cause) = failed => cause,
+                Some(cause) = ending => cause,
             };
             let mut intent = self.intent.lock().await;
             if nodes.has_changed().unwrap_or(true) {
                 continue;
             }
+            let Some(cause) = cause else {
+                self.stop().await;
+                if let Err(error) = self.start(&mut intent).await {
+                    error!("cannot start again: {error:#}");
+                }
+                continue;
+            };
             error!(cause, "stopping, since this node can no longer keep its data safe");
             self.stop().await;
             intent.failure = Some(cause);

@@ -11,6 +11,7 @@ mod definitions;
 pub mod door;
 pub mod host;
 pub mod http;
+mod membership;
 pub mod metrics;
 pub mod node;
 mod queries;

@@ -34,6 +34,8 @@ pub struct Node {
     pub listeners: Arc<[(&'static str, SocketAddr)]>,
     pub(crate) quotas: Arc<Quotas>,
     pub surveyor: Arc<Surveyor>,
+    /// Asks the host to stop this node and start it again.
+    pub(crate) restart: Arc<tokio::sync::Notify>,
     amqp: Listener,
     tasks: Arc<Mutex<JoinSet<()>>>,
 }
@@ -66,6 +68,7 @@ impl Node {
             quotas,
             alarms: host.alarms.clone(),
             listeners,
+            restart: Arc::default(),
             tasks: Arc::default(),
         };
         node.spawn(dead_letter::run(node.cluster.clone(), dead_letters));

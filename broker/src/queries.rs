@@ -17,6 +17,8 @@ pub enum Query {
     /// Answered by a `Usage` for each.
     Usage(Vec<Account>),
     Figures(Question),
+    /// Only in this boot, since a query can come twice.
+    Restart(u64),
 }
 
 async fn answer(node: Node, query: Query) -> Bytes {
@@ -26,6 +28,12 @@ async fn answer(node: Node, query: Query) -> Bytes {
             encode(&())
         }
         Query::Figures(question) => node.surveyor.answer(question).await,
+        Query::Restart(boot) => {
+            if boot == node.cluster.boot {
+                node.restart.notify_one();
+            }
+            encode(&())
+        }
         Query::Usage(accounts) => encode(&node.quotas.usage(&accounts)),
     }
 }

@@ -18,6 +18,8 @@ use crate::{
 
 /// Runs with less than this between them are read in one call.
 const READ_ACROSS_BYTES: u64 = 4096;
+const SEQUENTIAL_BYTES: u64 = 512 << 10;
+const READS_AHEAD: u64 = 4;
 /// Bounds the time for which a read holds the catalog.
 const RUNS_PER_PLAN: usize = 1024;
 
@@ -106,6 +108,12 @@ impl Reader {
         };
         for neighbours in runs.chunk_by(near) {
             load(&*file, &usage.segment, neighbours, loaded)?;
+            // The kernel does not see that a backlog is read in order, since each read opens the file anew.
+            let (start, (_, last)) = (neighbours[0].1.offset, neighbours[neighbours.len() - 1]);
+            let end = last.offset + u64::from(last.length);
+            if end - start >= SEQUENTIAL_BYTES {
+                (0..READS_AHEAD).for_each(|step| file.expect_read(end + step * (end - start), end - start));
+            }
         }
         Ok(runs.iter().map(|(ids, _)| ids.count).sum())
     }

@@ -2,6 +2,7 @@
 
 mod damage;
 mod formation;
+mod life;
 mod policies;
 mod pressure;
 mod promotion;

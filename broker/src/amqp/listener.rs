@@ -35,6 +35,7 @@ const LEASE_CHECK: Duration = Duration::from_millis(500);
 pub enum Service {
     Open,
     CutOff,
+    Draining,
     Stopping,
 }
 
@@ -148,11 +149,13 @@ async fn supervise(shared: &Shared) {
             announce(Service::CutOff);
             metadata.wait_for_lease().await;
             info!("back in touch with the cluster's majority: serving clients again");
-            announce(Service::Open);
         }
         let state = metadata.state();
-        if !state.users.ptr_eq(&known.users) || state.vhosts.keys().ne(known.vhosts.keys()) {
-            announce(Service::Open);
+        let draining = state.members.get(&shared.cluster.node).is_some_and(|member| member.draining);
+        let due = if draining { Service::Draining } else { Service::Open };
+        let is_news = *shared.service.borrow() != due;
+        if is_news || !state.users.ptr_eq(&known.users) || state.vhosts.keys().ne(known.vhosts.keys()) {
+            announce(due);
         }
         shared.registry.forget_deleted_vhosts(&state);
         known = state;

@@ -244,7 +244,8 @@ impl Socket {
                     "missed heartbeats from client, timeout: {}s",
                     period.as_secs()
                 ));
-            } else if !wrote && now - clock.last_wrote >= period / 2 - period / 8 && !connection.is_closing()
+            // A write is noted up to a quarter of the period late, which makes this half a period at most.
+            } else if !wrote && now - clock.last_wrote >= period / 4 - period / 32 && !connection.is_closing()
             {
                 write_heartbeat(connection.session.output.buffer());
             }

@@ -61,7 +61,11 @@ impl ExchangeBody {
     pub fn into_spec(self) -> Result<ExchangeSpec, Fault> {
         let Self { kind, durable, auto_delete, internal, arguments } = self;
         match ExchangeKind::ALL.into_iter().find(|known| known.name() == kind) {
-            Some(kind) => Ok(ExchangeSpec { kind, durable, auto_delete, internal, arguments }),
+            Some(kind) => {
+                let spec = ExchangeSpec { kind, durable, auto_delete, internal, arguments };
+                spec.check().map_err(String::from)?;
+                Ok(spec)
+            }
             None if kind.starts_with("x-") => Err(Fault::Unsupported(format!("the exchange type {kind}"))),
             None => Err(format!("unknown exchange type '{kind}'").into()),
         }

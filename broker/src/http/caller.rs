@@ -17,7 +17,7 @@ use crate::{amqp::Direct, host::Host, node::Node};
 /// Outlasts an election, so that one does not show as an error.
 const LEASE_PATIENCE: Duration = Duration::from_secs(2);
 const PASS_HOLDER: &str = "ctl";
-const STOPPED: &str = "this node is stopped; start_app starts it";
+pub const STOPPED: &str = "this node is stopped; start_app starts it";
 
 #[derive(Clone, Copy)]
 pub enum Role {

@@ -4,7 +4,7 @@ use axum::extract::{Path, Query};
 use axum::{Json, http::StatusCode};
 use bytes::Bytes;
 use leveret_cluster::metadata::state::{Exchange, ExchangeSpec, Name, Vhost};
-use leveret_proto::amqp::{Method, RawTable, Table};
+use leveret_proto::amqp::{Method, Properties, RawTable, Table};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tracing::info;
@@ -107,7 +107,13 @@ pub async fn route(caller: Caller, Path((vhost, name)): Path<(Name, Name)>, body
         RawTable::parse(&headers).map_err(|cause| Error::BadRequest(format!("headers: {cause}")))?;
     let extra = ["CC", "BCC"].into_iter().flat_map(|name| routing::extra_keys(headers.get(name)));
     let keys: Vec<_> = [routing_key.as_bytes()].into_iter().chain(extra).collect();
-    let targets = routing::route(&caller.state, caller.vhost(&vhost)?, real_name(&name), &keys, headers);
+    let targets = routing::route(
+        &caller.state,
+        caller.vhost(&vhost)?,
+        real_name(&name),
+        &keys,
+        &Properties { headers: Some(headers), ..Properties::default() },
+    );
     let queues = targets.queues.iter().filter_map(|target| caller.state.queues.get(&target.queue));
     let mut names: Vec<_> = queues.map(|queue| &queue.name).collect();
     names.sort_unstable();

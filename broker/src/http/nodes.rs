@@ -78,6 +78,8 @@ async fn describe_all(caller: &Caller) -> Result<Vec<Value>, Error> {
             "type": "disc",
             "running": known.is_some_and(|known| known.up),
             "being_drained": known.is_some_and(|known| known.up && known.draining),
+            "witness": known.is_some_and(|known| known.traits.witness),
+            "zone": known.and_then(|known| known.traits.zone.clone()),
             "partitions": [],
             "cluster_address": member.address,
             "voter": member.voter,

@@ -40,6 +40,9 @@ const FIELDS: &[Field] = &[
         let online = view.queue.placement.copies().filter(|node| view.state.is_up(*node));
         view.queue.settings.quorum.then(|| view.names(online))
     }),
+    ("moving_to", |view| {
+        view.queue.placement.destination.first().map(|node| json!(view.state.node_name(*node)))
+    }),
     ("copies_wanted", |view| Some(view.state.copies_wanted(view.queue).into())),
     ("copies_missing", |view| Some(view.state.copies_missing(view.queue).into())),
 ];
@@ -52,13 +55,14 @@ const CONDITION: &[Field] = &[
 ];
 
 const FIGURES: &[Figure] = &[
-    ("messages", |report, _| (report.ready + report.unacked).into()),
+    ("messages", |report, _| (report.ready + report.unacked + report.retrying).into()),
     ("messages_ready", |report, _| report.ready.into()),
     ("messages_unacknowledged", |report, _| report.unacked.into()),
     ("messages_details", |_, rates| rates.details("messages")),
     ("messages_ready_details", |_, rates| rates.details("messages_ready")),
     ("messages_unacknowledged_details", |_, rates| rates.details("messages_unacknowledged")),
     ("messages_persistent", |report, _| report.persistent.into()),
+    ("messages_delayed", |report, _| report.retrying.into()),
     ("messages_dying", |report, _| report.dying.into()),
     ("messages_damaged", |report, _| report.damaged.into()),
     ("message_bytes", |report, _| report.bytes.into()),

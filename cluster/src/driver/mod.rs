@@ -1,6 +1,7 @@
 //! Runs the pure shards on tokio, and joins them to the journal, the links and the metadata.
 
 mod client;
+pub mod history;
 mod journal_thread;
 mod outlet;
 mod report;
@@ -70,8 +71,7 @@ impl Cluster {
     pub async fn start(
         config: metadata::Config,
     ) -> Result<(Self, mpsc::UnboundedReceiver<DeadLetters>), StartError> {
-        let (node, boot, path) =
-            (config.folder.node(), config.folder.boot(), config.folder.path().join("journal"));
+        let (node, boot, path) = (config.folder.node(), config.folder.boot(), config.folder.journal_path());
         let open =
             move || Journal::open(Arc::new(Folder::create(&path)?), Journal::FILE_BYTES, rand::random());
         let (journal, mut recovered) =
@@ -141,6 +141,11 @@ impl Cluster {
             reports.extend(answer.await.unwrap_or_default());
         }
         reports
+    }
+
+    /// Newest first.
+    pub fn history(&self) -> Vec<history::Event> {
+        lock(&self.switchboard.history).0.iter().cloned().collect()
     }
 
     pub fn vitals(&self) -> Vitals {

@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tracing::error;
 
-use super::{report, shard_task::Message};
+use super::{history::History, report, shard_task::Message};
 use crate::{
     context::{Event, Port},
     figures::Vitals,
@@ -39,12 +39,13 @@ pub struct Switchboard {
     state: Mutex<Arc<State>>,
     last_serial: AtomicU64,
     pub vitals: Mutex<Vitals>,
+    pub history: Mutex<History>,
 }
 
 impl Switchboard {
     pub fn new(node: NodeId, shards: usize) -> (Arc<Self>, Vec<UnboundedReceiver<Message>>) {
         let (shards, inboxes) = (0..shards).map(|_| unbounded_channel()).unzip();
-        let (ports, links, pieces, state, vitals) = Default::default();
+        let (ports, links, pieces, state, vitals, history) = Default::default();
         (
             Arc::new(Self {
                 node,
@@ -54,6 +55,7 @@ impl Switchboard {
                 pieces,
                 state,
                 vitals,
+                history,
                 last_serial: AtomicU64::new(0),
             }),
             inboxes,
@@ -159,6 +161,8 @@ impl Observer for Switchboard {
             let deleted = before.queues.keys().filter(|queue| !state.queues.contains_key(queue));
             queues = deleted.chain(state.queues.keys()).copied().collect();
         }
+        let now_ms = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        lock(&self.history).note(now_ms, &before, state, &queues);
         let failovers = report::placements(self.node, &before, state, &queues);
         lock(&self.vitals).failovers += failovers;
         for (shard, queues) in self.by_shard(queues, |queue| *queue).into_iter().enumerate() {

@@ -171,6 +171,12 @@ impl Metadata {
         self.0.status()
     }
 
+    /// Whether this node is in no cluster, or in one of its own.
+    pub async fn has_no_peers(&self) -> bool {
+        let members = self.0.raft.with_raft_state(|state| state.membership_state.effective().nodes().count());
+        members.await.is_ok_and(|count| count <= 1)
+    }
+
     /// Removes a member that is down, for good. Queues that only it had stay down.
     pub async fn forget(&self, node: NodeId) -> Result<(), String> {
         self.0.forget(node).await

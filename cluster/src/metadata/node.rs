@@ -24,6 +24,9 @@ use crate::transport::{Card, Identity, LinkHandler, Transport};
 /// The most that each step of a clean stop may take.
 const FAREWELL_STEP: Duration = Duration::from_millis(700);
 
+const RESUME_TRIES: u32 = 3;
+const RESUME_PATIENCE: Duration = Duration::from_millis(200);
+
 /// The part of Raft's metrics that changes rarely.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct View {
@@ -90,8 +93,7 @@ impl Node {
         });
         node.transport.serve(listener, node.clone());
         if node.raft.metrics().borrow_watched().vote.leader_id.node_id == node.id {
-            // After a restart of all nodes, this spares them an election time-out.
-            let _ = node.raft.trigger().elect(true).await;
+            node.tasks.spawn(node.clone().resume_leading());
         }
         node.tasks.spawn(node.clone().follow_raft());
         node.tasks.spawn(node.clone().greet_strangers(peers.clone()));
@@ -99,6 +101,27 @@ impl Node {
         node.tasks.spawn(node.clone().keep_lease());
         node.tasks.spawn(node.clone().watch_peers());
         Ok(node)
+    }
+
+    /// After a restart of all nodes, this spares them an election time-out.
+    async fn resume_leading(self: Arc<Self>) {
+        let mut tries = 0;
+        while tries < RESUME_TRIES
+            && self.raft.as_leader().is_err()
+            && !self.replica.progress.borrow().current
+        {
+            let voters = self.view.borrow().voters.clone();
+            if is_majority(voters.iter().filter(|voter| self.is_connected(**voter)).count(), &voters) {
+                tries += 1;
+                let _ = self.raft.trigger().elect(true).await;
+                let _ = timeout(
+                    RESUME_PATIENCE,
+                    self.view.subscribe().wait_for(|view| view.leader == Some(self.id)),
+                )
+                .await;
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
     }
 
     pub fn leadership(&self) -> Leadership {

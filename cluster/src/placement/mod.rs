@@ -111,6 +111,18 @@ impl Placement {
         self.copies().any(|copy| copy == node) || self.retained.contains(&node)
     }
 
+    /// Whether an operator's order is being carried out, or has been.
+    pub fn follows(&self, order: &Step) -> bool {
+        match order {
+            Step::MoveTo(copies) if self.destination.is_empty() => copies.first() == Some(&self.leader),
+            Step::MoveTo(copies) => *copies == self.destination,
+            Step::OrderSync(ordered) => {
+                self.sync_ordered == *ordered || self.mirrors.iter().all(|mirror| mirror.synced)
+            }
+            _ => false,
+        }
+    }
+
     /// The placement after a change of policy or liveness. `returned` is a node that has just come back.
     #[must_use]
     pub fn reconciled(&self, rules: Rules<'_>, returned: Option<NodeId>) -> Self {

@@ -167,8 +167,6 @@ impl Mirror {
     }
 
     fn fetches_backlog(queue: &Queue, context: &Context) -> bool {
-        queue.settings.mirroring.sync_automatically
-            || queue.placement.sync_ordered
-            || queue.placement.mirror(context.node).is_some_and(|own| own.synced)
+        queue.fetches_backlog() || queue.placement.mirror(context.node).is_some_and(|own| own.synced)
     }
 }

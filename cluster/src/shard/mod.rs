@@ -59,6 +59,8 @@ pub struct Shard {
     early: Vec<(NodeId, Frame)>,
     /// Reads to repeat once a ticket is synced.
     unsure_reads: Vec<(Ticket, Read)>,
+    /// Queues whose new leaders have yet to hear that this node has no client of them.
+    roll_calls: BTreeSet<QueueId>,
     timers: BTreeSet<(u64, QueueId)>,
 }
 
@@ -71,6 +73,7 @@ impl Shard {
             recovered: recovered.into_iter().map(|copy| (copy.queue, copy.into())).collect(),
             early: Vec::new(),
             unsure_reads: Vec::new(),
+            roll_calls: BTreeSet::new(),
             timers: BTreeSet::new(),
         }
     }
@@ -193,6 +196,21 @@ impl Shard {
         self.early.retain(|(from, _)| *from != node);
         self.context.out.frames.retain(|(to, _)| *to != node);
         self.with_each_slot(|slot, context| slot.link_changed(node, context));
+        self.answer_roll_calls();
+    }
+
+    /// After a restart, the link to a leader comes up later than the news of its epoch.
+    fn answer_roll_calls(&mut self) {
+        self.roll_calls.retain(|id| {
+            let silent = self.slots.get(id).is_none_or(|slot| !slot.has_client());
+            let Some(queue) = self.state.queues.get(id).filter(|_| silent) else { return false };
+            let leader = queue.placement.leader;
+            let is_linked = self.context.link_down_since(leader).is_none();
+            if is_linked {
+                queue_client::answer_roll_call(queue, &mut self.context);
+            }
+            !is_linked && self.state.is_up(leader)
+        });
     }
 
     fn synced(&mut self, ticket: Ticket, held_back: Vec<(QueueId, Ticket)>) {
@@ -234,10 +252,9 @@ impl Shard {
             let epoch = queue.placement.epoch;
             let new_leader =
                 epoch.0 > 1 && before.queues.get(&id).is_none_or(|old| old.placement.epoch != epoch);
-            if new_leader && self.slots.get(&id).is_none_or(|slot| !slot.has_client()) {
-                queue_client::answer_roll_call(queue, &mut self.context);
-            }
+            self.roll_calls.extend(new_leader.then_some(id));
         }
+        self.answer_roll_calls();
         for (id, contents) in std::mem::take(&mut self.recovered) {
             if id <= state.last_queue {
                 contents.delete(&mut self.context);

@@ -26,6 +26,8 @@ pub trait File: Send {
     fn size(&self) -> io::Result<u64>;
     /// Fails with `UnexpectedEof` if the file ends first.
     fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>>;
+    /// A hint that these bytes will be read next.
+    fn expect_read(&self, _offset: u64, _length: u64) {}
     fn write(&mut self, offset: u64, parts: &[&[u8]]) -> io::Result<()>;
     fn sync(&mut self) -> io::Result<()>;
 }
@@ -82,6 +84,16 @@ impl File for fs::File {
         let mut bytes = vec![0; length];
         self.read_exact_at(&mut bytes, offset)?;
         Ok(bytes)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn expect_read(&self, offset: u64, length: u64) {
+        _ = rustix::fs::fadvise(
+            self,
+            offset,
+            std::num::NonZeroU64::new(length.max(1)),
+            rustix::fs::Advice::WillNeed,
+        );
     }
 
     fn write(&mut self, offset: u64, parts: &[&[u8]]) -> io::Result<()> {

@@ -12,6 +12,7 @@ use leveret_proto::NodeId;
 use super::checked_file::{CheckedFile, sync_path};
 
 const FORMAT: u64 = 1;
+const JOURNAL: &str = "journal";
 const METADATA: &str = "metadata";
 
 #[derive(Debug, thiserror::Error)]
@@ -40,12 +41,7 @@ impl DataFolder {
     pub fn open(path: impl AsRef<Path>) -> Result<Self, FolderError> {
         let path = path.as_ref().to_owned();
         let failed = |cause| FolderError::Io { path: path.clone(), cause };
-        let lock = create(&path).map_err(failed)?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => return Err(FolderError::InUse(path)),
-            Err(TryLockError::Error(cause)) => return Err(failed(cause)),
-        }
+        let lock = lock(&path)?;
 
         let identity = CheckedFile::new(path.join("identity"));
         let metadata = path.join(METADATA);
@@ -66,6 +62,23 @@ impl DataFolder {
         let boot = clock.max(last_boot + 1);
         identity.replace([FORMAT, node, boot].map(u64::to_le_bytes).as_flattened()).map_err(failed)?;
         Ok(Self { path, node: NodeId(node), boot, _lock: Arc::new(lock) })
+    }
+
+    /// Deletes all that a node has stored. If that is cut short, the folder is refused as incomplete.
+    pub fn erase(path: &Path) -> Result<(), FolderError> {
+        let failed = |cause| FolderError::Io { path: path.to_owned(), cause };
+        let _lock = lock(path)?;
+        let unless_gone = |result: io::Result<()>| match result {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(failed(cause)),
+            _ => sync_path(path).map_err(failed),
+        };
+        unless_gone(fs::remove_file(path.join("identity")))?;
+        unless_gone(fs::remove_dir_all(path.join(JOURNAL)))?;
+        unless_gone(fs::remove_dir_all(path.join(METADATA)))
+    }
+
+    pub fn journal_path(&self) -> PathBuf {
+        self.path.join(JOURNAL)
     }
 
     pub fn path(&self) -> &Path {
@@ -93,6 +106,16 @@ impl DataFolder {
 
     pub(super) fn log_path(&self) -> PathBuf {
         self.path.join(METADATA).join("log")
+    }
+}
+
+fn lock(path: &Path) -> Result<File, FolderError> {
+    let failed = |cause| FolderError::Io { path: path.to_owned(), cause };
+    let file = create(path).map_err(failed)?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(FolderError::InUse(path.to_owned())),
+        Err(TryLockError::Error(cause)) => Err(failed(cause)),
     }
 }
 

@@ -30,6 +30,7 @@ impl Connection {
                 refusal!(ConnectionForced, "broker forced connection closure with reason 'shutdown'")
             }
             Service::CutOff => refusal!(ConnectionForced, "this node is cut off from the cluster's majority"),
+            Service::Draining => refusal!(ConnectionForced, "Node was put into maintenance mode"),
             Service::Open => return self.refresh(),
         };
         self.refuse(&error, (0, 0));

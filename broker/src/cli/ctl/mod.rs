@@ -1,6 +1,8 @@
 //! `leveret ctl`: the verbs, output and exit codes of RabbitMQ's command line tools, over the management API.
 
 mod clients;
+mod cluster;
+mod copies;
 mod definitions;
 mod diagnostics;
 mod failure;

@@ -122,6 +122,18 @@ pub struct Options {
     /// All enabled plugins
     #[arg(long)]
     implicitly_enabled: bool,
+    /// Go ahead, although messages may be lost
+    #[arg(long)]
+    pub force: bool,
+    /// Restart each node by this shell command, which finds the node's name in $NODE
+    #[arg(long, value_name = "COMMAND")]
+    pub exec: Option<String>,
+    /// Only in virtual hosts that match
+    #[arg(long, value_name = "REGEX", default_value = "")]
+    pub vhost_pattern: String,
+    /// Only queues that match
+    #[arg(long, value_name = "REGEX", default_value = "")]
+    pub queue_pattern: String,
     /// Only the plugins' names
     #[arg(short, long)]
     pub minimal: bool,

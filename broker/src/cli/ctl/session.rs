@@ -111,6 +111,34 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// For a verb that has just said what it would do.
+    pub fn require_force(&self) -> Result {
+        let refusal = || Failure::error(failure::USAGE, "Nothing has changed. Add --force to go ahead.");
+        self.options.force.then_some(()).ok_or_else(refusal)
+    }
+
+    /// Shows progress until no work is left. Gives up when none has been done for `--timeout`.
+    pub fn follow(&self, what: &str, left: impl Fn() -> Result<Option<u64>>) -> Result {
+        let (bar, mut most, mut last) = (self.progress(Some(0), what), 0, (None, Instant::now()));
+        loop {
+            let now = left()?;
+            if now == Some(0) {
+                return Ok(());
+            }
+            if now != last.0 {
+                last = (now, Instant::now());
+                most = most.max(now.unwrap_or(0));
+                bar.set_length(most);
+                bar.set_position(most - now.unwrap_or(most));
+            } else if last.1.elapsed().as_secs() >= self.options.timeout.into() {
+                let cause =
+                    format!("{what}: no progress for {} s. The cluster keeps at it", self.options.timeout);
+                return Err(Failure::error(failure::TIMED_OUT, cause));
+            }
+            std::thread::sleep(POLL_EVERY);
+        }
+    }
+
     /// Until the condition holds, or `--timeout` has passed. Each attempt finds the node anew, since it may
     /// be starting.
     pub fn wait_until(&self, what: &str, holds: impl Fn(&Session) -> Result<bool>) -> Result {

@@ -45,6 +45,10 @@ pub const VERB_OPTIONS: &[(&str, &str)] = &[
     ("unit", "--unit UNIT"),
     ("enabled", "--enabled"),
     ("implicitly_enabled", "--implicitly-enabled"),
+    ("force", "--force"),
+    ("exec", "--exec COMMAND"),
+    ("vhost_pattern", "--vhost-pattern REGEX"),
+    ("queue_pattern", "--queue-pattern REGEX"),
     ("minimal", "--minimal"),
 ];
 
@@ -128,6 +132,12 @@ verbs! {
     queues::purge_queue "QUEUE" [vhost] "Drop a queue's ready messages" => "orders",
     queues::delete_queue "QUEUE" [vhost, if_empty, if_unused] "Delete a queue and its messages" => "orders --if-empty",
 
+    copies::sync_queue "QUEUE" [vhost] "Have a queue's new mirrors fetch its backlog, and wait for that" => "orders",
+    copies::cancel_sync_queue "QUEUE" [vhost] "Undo sync_queue, where ha-sync-mode is manual" => "orders",
+    copies::move_queue "QUEUE NODE" [vhost] "Have another node lead a queue, while clients go on" => "orders n3",
+    copies::rebalance "[all|classic|quorum]" [vhost_pattern, queue_pattern, dry_run] "Spread leaders and mirrors evenly, and clear draining nodes" => "all --dry-run",
+    copies::force_promote "QUEUE" [vhost, force] "Say what a queue that is down would lack; with --force, serve it anyway" => "orders --force",
+
     topology::list_exchanges "[COLUMN...]" [vhost] "List the exchanges" => "name type policy",
     topology::list_bindings "[COLUMN...]" [vhost] "List the bindings" => "-p shop",
 
@@ -149,6 +159,20 @@ verbs! {
     node::set_disk_free_limit "[mem_relative] LIMIT" [] "Block publishers below this much free disk, until the process ends" => "5GB",
     node::list_feature_flags "[COLUMN...]" [] "List the feature flags of RabbitMQ that apply",
     node::enable_feature_flag "FLAG" [] "Succeed if Leveret has the feature" => "all",
+
+    cluster::join_cluster "NODE" [] "Have a stopped node join the member at HOST, HOST:PORT or rabbit@HOST" => "rabbit@n1",
+    cluster::reset "" [] "Have a stopped node leave its cluster and delete its data",
+    cluster::force_reset "" [] "Delete a stopped node's data, whatever only it has",
+    cluster::forget_cluster_node "NODE" [force] "Remove a node that is down, for good" => "n3",
+    cluster::drain "[NODE]" [] "Close a node's clients, and move its mirrored queues away" => "n2",
+    cluster::revive "[NODE]" [] "End a drain" => "n2",
+    cluster::check_if_node_is_safe_to_stop "[NODE]" [] "Check that a majority and every mirrored queue would remain" => "n2",
+    cluster::check_if_node_is_quorum_critical "" [] "The same, for the node that is asked",
+    cluster::check_if_node_is_mirror_sync_critical "" [] "The same, but for the queues alone",
+    cluster::await_online_quorum_plus_one "" [] "Wait until the node is safe to stop" => "--timeout 600",
+    cluster::await_online_synchronized_mirror "" [] "Wait until every mirrored queue would remain without the node" => "--timeout 600",
+    cluster::rolling_restart "" [exec] "Restart each node in turn, when that is safe" => r#"--exec 'ssh "$NODE" sudo systemctl restart leveret'"#,
+    cluster::rebuild_cluster "" [force] "After a majority is lost for good: say who is left; with --force, go on with them" => "--force",
 
     diagnostics::ping "" [] "Check that the node's process answers",
     diagnostics::check_running "" [] "Check that the node serves clients",

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::{
     Changes, ExchangeSpec, Name, Pattern, Queue, QueueSettings, QueueSpec, Refusal, State, Vhost, settings,
 };
-use crate::placement::Rules;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Policy {
@@ -111,7 +110,7 @@ impl State {
 
     /// With every member up, and counting the leader.
     pub fn copies_wanted(&self, queue: &Queue) -> usize {
-        Rules { mirroring: &queue.settings.mirroring, members: &self.candidates(), chance: 0 }.full_count()
+        self.with_rules(queue, |rules| rules.full_count())
     }
 
     /// How many of those are not both up and in sync.

@@ -56,6 +56,15 @@ impl Queue {
         self.spec.durable && self.spec.owner.is_none()
     }
 
+    /// Whether a new mirror fetches the backlog, rather than waiting for it to be consumed.
+    pub fn fetches_backlog(&self) -> bool {
+        self.settings.mirroring.sync_automatically || self.placement.sync_ordered
+    }
+
+    pub fn is_syncing(&self) -> bool {
+        self.fetches_backlog() && self.placement.mirrors.iter().any(|mirror| !mirror.synced)
+    }
+
     /// The nodes that a queue which does not outlive a restart depends on.
     pub fn lifelines(&self) -> impl Iterator<Item = NodeId> {
         self.spec.owner.map(|owner| owner.node).into_iter().chain([self.placement.leader])
@@ -148,11 +157,7 @@ impl State {
         changes: &mut Changes,
         place: impl FnOnce(Rules<'_>) -> Option<Placement>,
     ) {
-        match place(Rules {
-            mirroring: &queue.settings.mirroring,
-            members: &self.candidates(),
-            chance: self.chance(queue.id),
-        }) {
+        match self.with_rules(queue, place) {
             Some(placement) if placement == queue.placement && *self.queues[&queue.id] == *queue => {}
             Some(placement) => self.put(Queue { placement, ..queue.clone() }, changes),
             None => self.delete_queue(queue.id, changes),
@@ -173,6 +178,14 @@ impl State {
             share.copies = share.copies.saturating_add_signed(sign);
             share.leads = share.leads.saturating_add_signed(if node == placement.leader { sign } else { 0 });
         }
+    }
+
+    pub fn with_rules<T>(&self, queue: &Queue, judge: impl FnOnce(Rules<'_>) -> T) -> T {
+        judge(Rules {
+            mirroring: &queue.settings.mirroring,
+            members: &self.candidates(),
+            chance: self.chance(queue.id),
+        })
     }
 
     fn chance(&self, queue: QueueId) -> u64 {
