@@ -119,7 +119,7 @@ fn write(disk: &SimulatedDisk, history: &[u8]) -> Queues {
                 if run.persistent {
                     kept.insert(ids);
                 }
-                change(change::Kind::Store(Store { run, origin: None }))
+                change(change::Kind::Store(Store { run, origin: None, screening: None }))
             }
         };
         journal.append([(queue, record)]).unwrap();
