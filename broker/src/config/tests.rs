@@ -102,3 +102,15 @@ fn list_of_node_names_gives_the_name_the_peers_and_open_listeners() {
     let stranger = load(&[text]).unwrap().follow_members("laptop").unwrap_err();
     assert!(stranger.to_string().contains("no node on this host, 'laptop'"));
 }
+
+#[test]
+fn reference_has_every_key_and_flag() {
+    let reference = include_str!("../../../docs/settings.md");
+    for key in file::effective_keys() {
+        let short = ["ssl_options.", "management.ssl."].iter().find_map(|prefix| key.strip_prefix(prefix));
+        assert!([Some(&*key), short].iter().flatten().any(|key| reference.contains(&format!("`{key}")) || reference.contains(&format!("`{}", key.replace(".default", ".*")))), "{key}");
+    }
+    for setting in SETTINGS.iter().filter(|setting| setting.has_flag()) {
+        assert!(reference.contains(&format!("`--{}", setting.name)), "{}", setting.name);
+    }
+}
