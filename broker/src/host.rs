@@ -4,11 +4,14 @@ use std::{io::Read, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use leveret_cluster::metadata::{self, DataFolder, MIN_SECRET_CHARACTERS, state::Command};
-use tokio::sync::{Mutex, MutexGuard, watch};
+use tokio::{
+    runtime::Handle,
+    sync::{Mutex, MutexGuard, watch},
+};
 use tracing::{error, info, warn};
 
 use crate::{
-    alarms::Alarms,
+    alarms::{Alarms, allocator},
     auth::{self, Gatekeeper},
     config::{self, Listen, Secret, Settings},
     door::{self, Door, Tls},
@@ -42,7 +45,7 @@ pub(crate) struct Intent {
 }
 
 impl Host {
-    /// Reads the secret and the certificates, and starts nothing but the measuring of memory and disk.
+    /// Reads the secret and the certificates, and starts nothing.
     pub fn new(settings: Settings) -> Result<Arc<Self>> {
         let data_dir = settings.data_dir.clone().map_or_else(config::default_data_dir, Ok)?;
         let secret = settings.secret.as_ref().map(Secret::read).transpose()?;
@@ -74,8 +77,6 @@ impl Host {
             intent: Mutex::new(Intent { peers: settings.peers.clone(), failure: None }),
             settings: settings.into(),
         };
-        let alarms = host.alarms.clone();
-        std::thread::Builder::new().name("alarms".into()).spawn(move || alarms.keep_measuring())?;
         Ok(host.into())
     }
 
@@ -178,6 +179,8 @@ impl Host {
     pub(crate) async fn stop(&self) {
         if let Some(node) = self.node.send_replace(None) {
             node.shutdown().await;
+            drop(node);
+            allocator::return_free_memory(&Handle::current());
             info!("stopped");
         }
     }

@@ -66,11 +66,20 @@ fn one_rabbitmq_file_starts_a_cluster_on_every_node() {
         node.variables.retain(|(name, _)| *name != "LEVERET_PEERS");
         node.variables.push(("LEVERET_NODE_NAME", format!("{}@127.0.0.1", node.name)));
         node.configure(&format!(
-            "{members}net_ticktime = 60\nhipe_compile = false\nlog.console.formatter = json"
+            "{members}net_ticktime = 60\nhipe_compile = false\nqueue_master_locator = min-masters\nlog.console.formatter = json"
         ));
     }
     cluster.start_all();
     assert_eq!(cluster["n2"].api("GET", "nodes", "").1.as_array().unwrap().len(), 3);
+    let client = cluster["n1"].client();
+    ["a", "b", "c"].iter().for_each(|queue| client.declare(queue, &[]));
+    client.declare(
+        "d",
+        &[("x-queue-master-locator", lapin::types::AMQPValue::LongString("client-local".into()))],
+    );
+    let mut leaders: Vec<_> = cluster["n1"].queues().unwrap().into_iter().map(|queue| queue.leader).collect();
+    leaders.sort();
+    assert_eq!(leaders, ["n1", "n1", "n2", "n3"].map(|name| format!("{name}@127.0.0.1")));
     cluster["n1"].stop();
     let log = cluster["n1"].log();
     let lines = log.lines().filter(|line| !line.starts_with("(exit code"));

@@ -73,6 +73,8 @@ fn power_cut_on_every_node_keeps_definitions_and_confirmed_messages() {
 fn mirror_takes_over(fault: &str, mend: &str) {
     let mut cluster = Cluster::plan(3);
     let disk = Disk::under(&mut cluster["n1"]);
+    // An alarm would block the load before the node meets the fault.
+    cluster["n1"].configure("disk_free_limit.absolute = 0");
     cluster.start_all();
     cluster["n1"].set_policy("ha", "", TWO_COPIES);
     cluster["n1"].client().declare("q", &[]);
@@ -91,6 +93,24 @@ fn mirror_takes_over(fault: &str, mend: &str) {
 #[test]
 fn leader_with_a_hung_disk_is_replaced_and_serves_again_afterwards() {
     mirror_takes_over("fsfreeze --freeze $disk", "fsfreeze --unfreeze $disk");
+}
+
+#[test]
+fn only_node_survives_a_full_disk_in_the_same_process_with_all_that_it_confirmed() {
+    let mut cluster = Cluster::plan(1);
+    let disk = Disk::under(&mut cluster["n1"]);
+    // Without the alarm, the node runs into the end of the disk.
+    cluster["n1"].configure("disk_free_limit.absolute = 0");
+    cluster.start_all();
+    cluster["n1"].client().declare("q", &[]);
+    let load = Load::through(cluster["n1"].client(), "", "q", 16 << 10);
+    disk.run("! cat /dev/zero > $disk/ballast");
+    cluster["n1"].await_log("waiting until 16 MiB can be written");
+    assert_eq!(cluster["n1"].request(None, "GET", "health/checks/ready-to-serve-clients", "").0, 503);
+    let tally = load.finish();
+    disk.run("rm $disk/ballast");
+    cluster["n1"].await_ready();
+    tally.verify(&cluster["n1"].client(), "q");
 }
 
 #[test]

@@ -2,11 +2,14 @@
 
 mod access;
 mod across_nodes;
+mod alarms;
 pub mod calls;
 mod consumers;
 mod frames;
 mod lifetimes;
+mod operators;
 mod restarts;
+mod rights;
 mod routing;
 mod strangers;
 mod tls;

@@ -1,5 +1,6 @@
 //! Memory and disk alarms. One on any node blocks the publishers of all.
 
+pub mod allocator;
 mod gauges;
 
 use std::{
@@ -12,7 +13,7 @@ use std::{
 use leveret_cluster::Cluster;
 use leveret_proto::NodeId;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::{runtime::Handle, sync::watch};
 use tracing::warn;
 
 use crate::{
@@ -159,9 +160,12 @@ impl Alarms {
     }
 
     /// Never returns, and may hang with the disk: give it a thread.
-    pub fn keep_measuring(&self) {
+    pub fn keep_measuring(&self, runtime: &Handle) {
         loop {
             std::thread::sleep(MEASURE_EVERY);
+            if self.resources().mem_alarm {
+                allocator::return_free_memory(runtime);
+            }
             self.measure();
         }
     }

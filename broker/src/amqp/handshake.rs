@@ -33,6 +33,8 @@ pub struct Rules {
     pub consumers_per_channel: u64,
     pub connections_per_node: u64,
     pub channels_per_node: u64,
+    /// A queue that names no locator goes to the least busy node, and not to its client's.
+    pub balances_leaders: bool,
 }
 
 impl Default for Rules {
@@ -49,6 +51,7 @@ impl Default for Rules {
             consumers_per_channel: u64::MAX,
             connections_per_node: u64::MAX,
             channels_per_node: u64::MAX,
+            balances_leaders: false,
         }
     }
 }

@@ -12,6 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
 use tracing_subscriber::EnvFilter;
 
+use crate::alarms::allocator;
 use crate::config::{Entry, SETTINGS, Setting, Settings};
 use crate::definitions::{self, Document};
 use crate::door::{self, Lobby};
@@ -88,7 +89,12 @@ pub fn run(options: Options) -> Result<()> {
     raise_descriptor_limit();
     // Whatever the node or a library writes may hold messages or password hashes.
     rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .on_thread_park(allocator::before_sleep)
+        .build()?;
+    let (alarms, handle) = (host.alarms.clone(), runtime.handle().clone());
+    std::thread::Builder::new().name("alarms".into()).spawn(move || alarms.keep_measuring(&handle))?;
     let result = runtime.block_on(serve(host, documents));
     // A thread that waits on a hung disk must not keep the process alive.
     runtime.shutdown_background();

@@ -34,7 +34,7 @@ pub(super) const WITHOUT_EFFECT: &str = "
     mirroring_sync_max_throughput motd_file product.name product.version prometheus.return_per_object_metrics
     prometheus.tcp.compress prometheus.tcp.idle_timeout prometheus.tcp.inactivity_timeout
     prometheus.tcp.max_keepalive prometheus.tcp.request_timeout prometheus.tcp.shutdown_timeout
-    queue_leader_locator queue_master_locator quorum_queue.continuous_membership_reconciliation.*
+    quorum_queue.continuous_membership_reconciliation.*
     reverse_dns_lookups ssl_options.dh ssl_options.dhfile tcp_listen_options.backlog tcp_listen_options.dontroute
     tcp_listen_options.keepalive tcp_listen_options.linger.on tcp_listen_options.linger.timeout
     tcp_listen_options.nodelay tcp_listen_options.priority tcp_listen_options.recbuf

@@ -47,6 +47,8 @@ pub(super) static KEYS: &[(&str, Apply<Settings>)] = &[
         let order = (label.parse().unwrap_or(u64::MAX), label.to_owned());
         value.parse().map(|member| _ = settings.given.members.insert(order, member))
     }),
+    ("queue_leader_locator", locate),
+    ("queue_master_locator", locate),
     ("handshake_timeout", |settings, _, value| {
         milliseconds(value).map(|time| settings.rules.handshake_timeout = time)
     }),
@@ -159,6 +161,12 @@ pub(super) static TLS_KEYS: &[(&str, Apply<TlsSettings>)] = &[
     ("client_renegotiation", |_, _, value| boolean(value).map(drop)),
     ("honor_ecc_order", |_, _, value| boolean(value).map(drop)),
 ];
+
+fn locate(settings: &mut Settings, _: &str, value: &str) -> Parsed {
+    let locator = one_of(value, &["client-local", "balanced", "min-masters", "least-leaders", "random"])?;
+    settings.rules.balances_leaders = locator != "client-local";
+    Ok(())
+}
 
 fn level(value: &str) -> Parsed<&'static str> {
     Ok(

@@ -108,7 +108,11 @@ fn reference_has_every_key_and_flag() {
     let reference = include_str!("../../../docs/settings.md");
     for key in file::effective_keys() {
         let short = ["ssl_options.", "management.ssl."].iter().find_map(|prefix| key.strip_prefix(prefix));
-        assert!([Some(&*key), short].iter().flatten().any(|key| reference.contains(&format!("`{key}")) || reference.contains(&format!("`{}", key.replace(".default", ".*")))), "{key}");
+        assert!(
+            [Some(&*key), short].iter().flatten().any(|key| reference.contains(&format!("`{key}"))
+                || reference.contains(&format!("`{}", key.replace(".default", ".*")))),
+            "{key}"
+        );
     }
     for setting in SETTINGS.iter().filter(|setting| setting.has_flag()) {
         assert!(reference.contains(&format!("`--{}", setting.name)), "{}", setting.name);

@@ -128,6 +128,10 @@ pub fn start(method: Method<'_>, last_queue: &str, session: &mut Session) -> Res
             if exclusive {
                 session.note_exclusive_queue(name.as_str().into());
             }
+            let mut visitor = visitor;
+            if session.shared.settings.rules.balances_leaders && !queues::names_locator(&arguments) {
+                visitor.declares_on = queues::NO_NODE;
+            }
             queues::declare(
                 visitor,
                 name,

@@ -5,7 +5,8 @@ use leveret_cluster::{
     metadata::state::{Command, Queue, QueueSpec, settings},
 };
 use leveret_proto::{
-    amqp::Method,
+    NodeId,
+    amqp::{Method, Table},
     queue::{Close, Counts, Empty, Inspect, Objection, reply::Answer, request},
 };
 
@@ -18,6 +19,13 @@ use crate::{
     },
     auth::Right,
 };
+
+/// A queue that is declared on no member goes to the one that leads the fewest.
+pub const NO_NODE: NodeId = NodeId(0);
+
+pub fn names_locator(arguments: &Table) -> bool {
+    ["x-queue-leader-locator", "x-queue-master-locator"].iter().any(|name| arguments.get(name).is_some())
+}
 
 fn narrow(count: u64) -> u32 {
     count.try_into().unwrap_or(u32::MAX)
