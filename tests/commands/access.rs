@@ -39,6 +39,7 @@ const OPERATIONS: &[(&str, &str, &[&str], &str)] = &[
         "overview", "whoami", "cluster-name", "vhosts", "queues", "queues/detailed", "exchanges", "bindings", "connections",
         "channels", "consumers", "policies", "operator-policies", "vhost-limits", "user-limits", "healthchecks/node",
         "health/checks/alarms", "health/checks/local-alarms", "health/checks/virtual-hosts", "health/checks/port-listener/PORT",
+        "health/checks/node-is-quorum-critical", "health/checks/node-is-mirror-sync-critical",
         "health/checks/protocol-listener/amqp", "health/checks/certificate-expiration/1/days",
     ], ""),
     (IN_VHOST, "GET", &[
@@ -53,8 +54,10 @@ const OPERATIONS: &[(&str, &str, &[&str], &str)] = &[
     (WITH_RIGHTS, "PUT", &["exchanges/home/new"], r#"{"type":"fanout"}"#),
     (WITH_RIGHTS, "POST", &["exchanges/home/e/publish", "bindings/home/e/e/q/q", "bindings/home/e/e/e/amq.topic"], MESSAGE),
     (WITH_RIGHTS, "POST", &["queues/home/q/get"], r#"{"count":1,"ackmode":"ack_requeue_true"}"#),
+    (WITH_RIGHTS, "POST", &["queues/home/q/actions"], r#"{"action":"sync"}"#),
+    (ADMINISTRATORS, "POST", &["queues/home/q/actions"], r#"{"action":"move","node":"n1"}"#),
     (WITH_RIGHTS, "DELETE", &["queues/home/q/contents", "bindings/home/e/e/q/q/k", "queues/home/q", "exchanges/home/e"], ""),
-    (MONITORS, "GET", &["nodes", "nodes/n1", "nodes/n1/memory", "node"], ""),
+    (MONITORS, "GET", &["nodes", "nodes/n1", "nodes/n1/memory", "nodes/n1/safe-to-stop", "node", "cluster", "cluster/events"], ""),
     ("moasx", "GET", &["connections/CONNECTION", "connections/CONNECTION/channels", "channels/CHANNEL", "connections/username/m"], ""),
     ("max", "GET", &["user-limits/m"], ""),
     ("max", "DELETE", &["connections/CONNECTION", "connections/username/m"], ""),
@@ -83,7 +86,7 @@ const OPERATIONS: &[(&str, &str, &[&str], &str)] = &[
     (ADMINISTRATORS, "POST", &["users/spare/authenticate", "users/bulk-delete"], r#"{"password":"","users":["spare"]}"#),
     (ADMINISTRATORS, "PUT", &["node/memory-watermark"], r#"{"relative":0.5}"#),
     (ADMINISTRATORS, "PUT", &["node/disk-free-limit"], r#"{"absolute":1000}"#),
-    (ADMINISTRATORS, "POST", &["node/start-app"], ""),
+    (ADMINISTRATORS, "POST", &["node/start-app", "rebalance/queues", "nodes/n1/revive"], ""),
     (ADMINISTRATORS, "DELETE", &[
         "operator-policies/home/p", "parameters/vhost-limits/home/limits", "vhost-limits/home/max-queues",
         "user-limits/spare/max-channels", "topic-permissions/home/spare/e", "topic-permissions/home/spare",
@@ -92,7 +95,16 @@ const OPERATIONS: &[(&str, &str, &[&str], &str)] = &[
 ];
 
 /// These would end the test's node, so they are tried only as those who must be refused.
-const FINAL_OPERATIONS: &[(&str, &str)] = &[("POST", "node/stop-app"), ("POST", "node/stop")];
+const FINAL_OPERATIONS: &[(&str, &str)] = &[
+    ("POST", "node/stop-app"),
+    ("POST", "node/stop"),
+    ("POST", "node/reset"),
+    ("POST", "node/join"),
+    ("POST", "node/rebuild"),
+    ("POST", "nodes/n1/drain"),
+    ("POST", "nodes/n1/restart"),
+    ("DELETE", "nodes/n1"),
+];
 
 fn fixture() -> String {
     let rights = |user: &str, all: &str| json!({"vhost": "home", "user": user, "exchange": "e", "configure": all, "write": all, "read": all});

@@ -203,6 +203,10 @@ fn oversized_bodies_and_other_sites_forms_are_refused() {
     let (status, refusal) = node.api("PUT", "global-parameters/large", &padded);
     assert!(status == 413 && refusal["reason"].as_str().unwrap().contains("64 KiB"), "{refusal}");
     assert_eq!(node.api("POST", "definitions", &padded).0, 204);
+    let properties = json!({"headers": {"large": "x".repeat(140_000)}});
+    let message =
+        json!({"routing_key": "", "properties": properties, "payload": "", "payload_encoding": "string"});
+    assert_eq!(node.api("POST", "exchanges/%2F/amq.topic/publish", &message.to_string()).0, 400);
     let form = "--b\r\nContent-Disposition: form-data; name=\"file\"\r\n\r\n{\"vhosts\":[{\"name\":\"sent\"}]}\r\n--b--\r\n";
     for (site, expected) in [("cross-site", [400, 404]), ("same-origin", [204, 200])] {
         let agent =

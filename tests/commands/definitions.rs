@@ -26,10 +26,9 @@ fn save(node: &Node, document: &Value) -> String {
 fn import_is_all_or_nothing_and_its_vhost_can_be_copied() {
     let cluster = Cluster::start(1);
     let (node, mut document) = (&cluster["n1"], shop());
-    document["exchanges"] = json!([{"vhost": "shop", "name": "later", "type": "x-delayed-message"}]);
+    document["exchanges"] = json!([{"vhost": "shop", "name": "later", "type": "x-random"}]);
     let file = save(node, &document);
-    node.ctl(&["import_definitions", &file])
-        .assert_failure(65, "does not have the exchange type x-delayed-message");
+    node.ctl(&["import_definitions", &file]).assert_failure(65, "does not have the exchange type x-random");
     assert_eq!(node.api("POST", "definitions", &document.to_string()).0, 400);
     assert!(
         node.ctl(&["import_definitions", &file, "--skip-unsupported", "--dry-run"])

@@ -56,6 +56,7 @@ def set_up_with_ansible(ports: brokers.Ports) -> None:
     expect(len(queue["synchronised_slave_nodes"]) == 1, f"the policy has made no mirror: {queue}")
     expect(queue["effective_policy_definition"]["max-length"] == 1000, f"the operator policy is lost: {queue}")
     expect(play(ports) == 0, "the playbook's second run has changed something")
+    expect(play(ports, "--tags", "upgrade") == 1, "the upgrade's steps have not run")
     brokers.note(f"Ansible: {changed} tasks made changes, and none did again")
 
 

@@ -1,4 +1,4 @@
-# Run twice: the second run must change nothing. `tags: teardown` takes it all away again.
+# Run twice: the second run must change nothing. The tags choose later parts.
 - hosts: localhost
   gather_facts: false
   vars:
@@ -30,6 +30,10 @@
     - community.rabbitmq.rabbitmq_queue: {<<: *app, name: orders, message_ttl: 600000, max_priority: 3}
     - community.rabbitmq.rabbitmq_binding:
         &binding {<<: *app, name: events, destination: orders, destination_type: queue, routing_key: "order.#"}
+
+    - tags: [never, upgrade]
+      community.rabbitmq.rabbitmq_upgrade: {action: "{{ item }}", node: n1}
+      loop: [await_online_quorum_plus_one, await_online_synchronized_mirror, drain, revive, post_upgrade]
 
     - tags: [never, teardown]
       block:

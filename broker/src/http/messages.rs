@@ -14,6 +14,7 @@ use crate::definitions::{self, merged};
 
 /// A get ends early once its answer is this large.
 const MOST_BYTES: usize = 32 << 20;
+const MOST_PROPERTY_BYTES: usize = 127 << 10;
 
 /// The properties that are text, by the API's name.
 macro_rules! with_text_properties {
@@ -112,6 +113,10 @@ pub async fn publish(caller: Caller, Path((vhost, name)): Path<(Name, Name)>, bo
     };
     let (exchange, routing_key) = (real_name(&name).as_bytes(), short("routing_key", &routing_key)?);
     let properties = encode_properties(&properties)?;
+    // They travel in one frame, which every consumer has to be able to take.
+    if properties.len() > MOST_PROPERTY_BYTES {
+        return Err(Error::BadRequest(format!("the properties may have {} KiB", MOST_PROPERTY_BYTES >> 10)));
+    }
     let alarm = *caller.node.alarms.anywhere().borrow();
     if alarm.any() {
         return Err(Error::Unavailable(format!("publishers are blocked: {}", alarm.reason())));

@@ -11,8 +11,10 @@ use crate::definitions::{RABBITMQ_VERSION, merged};
 use crate::metrics::{NodeSummary, Question, VhostSummary, counters};
 
 /// RabbitMQ's plugins whose work is built in.
-pub const PLUGINS: [&str; 5] = [
+pub const PLUGINS: [&str; 7] = [
     "rabbitmq_auth_mechanism_ssl",
+    "rabbitmq_consistent_hash_exchange",
+    "rabbitmq_delayed_message_exchange",
     "rabbitmq_management",
     "rabbitmq_management_agent",
     "rabbitmq_prometheus",

@@ -24,9 +24,10 @@ pub async fn show(caller: Caller, listing: Listing) -> View {
     let summaries = nodes::summaries(&caller).await;
     let vhosts = summaries.values().flat_map(|node| &node.vhosts);
     let visible = vhosts.filter(|(name, _)| caller.reaches(name, Role::Monitoring)).map(|(_, vhost)| vhost);
-    let VhostSummary { clients, ready, unacked, rates, .. } = VhostSummary::sum(visible);
+    let sum = VhostSummary::sum(visible);
+    let VhostSummary { clients, rates, .. } = &sum;
     let vhosts = || caller.vhosts(Role::Monitoring).map(|(_, vhost)| vhost);
-    let mut churn_rates = rates.describe(counters::client_churn(&clients));
+    let mut churn_rates = rates.describe(counters::client_churn(clients));
     let (mut churn, mut queue_rates, mut listeners) = (Churn::default(), Rates::default(), Vec::new());
     // These are not kept by vhost.
     for (node, summary) in summaries.iter().filter(|_| caller.require(Role::Monitoring).is_ok()) {
@@ -57,7 +58,7 @@ pub async fn show(caller: Caller, listing: Listing) -> View {
             "channels": clients.channels,
             "consumers": clients.consumers,
         },
-        "queue_totals": rates.describe(counters::lengths(ready, unacked)),
+        "queue_totals": rates.describe(sum.lengths()),
         "message_stats": rates.describe(counters::messages(&clients.messages)),
         "churn_rates": churn_rates,
         "listeners": listeners,

@@ -29,8 +29,8 @@ impl Grant {
 }
 
 fn describe(caller: &Caller, summaries: &BTreeMap<NodeId, NodeSummary>, name: &str, vhost: &Vhost) -> Value {
-    let VhostSummary { clients, ready, unacked, rates, .. } =
-        VhostSummary::sum(summaries.values().filter_map(|node| node.vhosts.get(name)));
+    let sum = VhostSummary::sum(summaries.values().filter_map(|node| node.vhosts.get(name)));
+    let VhostSummary { clients, rates, .. } = &sum;
     let members = caller.state.members.values();
     let states = members
         .map(|member| (member.name.to_string(), json!(if member.up { "running" } else { "nodedown" })));
@@ -40,8 +40,7 @@ fn describe(caller: &Caller, summaries: &BTreeMap<NodeId, NodeSummary>, name: &s
         "cluster_state": Map::from_iter(states),
         "message_stats": rates.describe(counters::messages(&clients.messages)),
     });
-    let figures =
-        [counters::lengths(ready, unacked), counters::octets(clients.recv_oct, clients.send_oct)].concat();
+    let figures = [sum.lengths(), counters::octets(clients.recv_oct, clients.send_oct)].concat();
     merged(merged(describe_vhost(name, vhost), live), rates.describe(figures))
 }
 

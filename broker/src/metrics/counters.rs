@@ -6,8 +6,12 @@ use leveret_cluster::metadata::state::Churn;
 use super::rates::Counters;
 use crate::registry::{MessageCounts, Totals};
 
-pub fn lengths(ready: u64, unacked: u64) -> Counters {
-    vec![("messages", ready + unacked), ("messages_ready", ready), ("messages_unacknowledged", unacked)]
+pub fn lengths(ready: u64, unacked: u64, retrying: u64) -> Counters {
+    vec![
+        ("messages", ready + unacked + retrying),
+        ("messages_ready", ready),
+        ("messages_unacknowledged", unacked),
+    ]
 }
 
 pub fn queue_traffic(traffic: &Traffic) -> Counters {

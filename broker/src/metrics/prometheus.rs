@@ -77,7 +77,7 @@ type Led = (QueueReport, u64);
 
 #[rustfmt::skip]
 const OF_QUEUES: &[Metric<Led>] = &[
-    ("rabbitmq_queue_messages", "Messages ready or unacknowledged", |(queue, _)| queue.ready + queue.unacked),
+    ("rabbitmq_queue_messages", "Messages ready, unacknowledged or delayed", |(queue, _)| queue.ready + queue.unacked + queue.retrying),
     ("rabbitmq_queue_messages_ready", "Messages ready", |(queue, _)| queue.ready),
     ("rabbitmq_queue_messages_unacked", "Messages unacknowledged", |(queue, _)| queue.unacked),
     ("rabbitmq_queue_messages_persistent", "Persistent messages", |(queue, _)| queue.persistent),

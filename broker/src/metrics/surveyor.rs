@@ -56,6 +56,7 @@ pub struct VhostSummary {
     pub queues: u64,
     pub ready: u64,
     pub unacked: u64,
+    pub retrying: u64,
     pub rates: Rates,
 }
 
@@ -80,6 +81,7 @@ impl VhostSummary {
         self.queues += other.queues;
         self.ready += other.ready;
         self.unacked += other.unacked;
+        self.retrying += other.retrying;
         self.rates.add(&other.rates);
     }
 
@@ -89,22 +91,23 @@ impl VhostSummary {
         sum
     }
 
+    pub fn lengths(&self) -> Counters {
+        counters::lengths(self.ready, self.unacked, self.retrying)
+    }
+
     fn counters(&self) -> Counters {
-        let Self { clients, ready, unacked, .. } = self;
+        let clients = &self.clients;
         let octets = counters::octets(clients.recv_oct, clients.send_oct);
-        [
-            counters::lengths(*ready, *unacked),
-            counters::messages(&clients.messages),
-            counters::client_churn(clients),
-            octets,
-        ]
-        .concat()
+        [self.lengths(), counters::messages(&clients.messages), counters::client_churn(clients), octets]
+            .concat()
     }
 }
 
 fn of_queue(report: &QueueReport) -> (Subject, Counters) {
-    let counters =
-        [counters::lengths(report.ready, report.unacked), counters::queue_traffic(&report.traffic)];
+    let counters = [
+        counters::lengths(report.ready, report.unacked, report.retrying),
+        counters::queue_traffic(&report.traffic),
+    ];
     (Subject::Queue(report.queue), counters.concat())
 }
 
@@ -179,10 +182,14 @@ impl Surveyor {
         for (report, queue) in
             reports.iter().filter_map(|report| Some((report, state.queues.get(&report.queue)?)))
         {
+            if queue.settings.delays_for.is_some() {
+                continue;
+            }
             let vhost = vhosts.entry(queue.vhost.clone()).or_default();
             vhost.queues += 1;
             vhost.ready += report.ready;
             vhost.unacked += report.unacked;
+            vhost.retrying += report.retrying;
         }
         vhosts
     }

@@ -6,7 +6,9 @@ mod topic;
 
 use std::collections::BTreeSet;
 
-use leveret_cluster::metadata::state::{Destination, Exchange, ExchangeKind, Route, State, Vhost};
+use leveret_cluster::metadata::state::{
+    Destination, Exchange, ExchangeKind, ExchangeSpec, Route, State, Vhost,
+};
 use leveret_proto::{
     QueueId,
     amqp::{Properties, RawValue},
@@ -31,6 +33,24 @@ pub struct Target {
 pub fn extra_keys<'a>(header: Option<RawValue<'a>>) -> impl Iterator<Item = &'a [u8]> {
     let items = header.and_then(|value| value.as_array()).into_iter().flatten();
     items.filter_map(|key| key.as_bytes()).filter(|key| key.len() <= 255)
+}
+
+/// What is wrong with a binding for this exchange, in RabbitMQ's words.
+pub fn check_binding(source: &ExchangeSpec, route: &Route) -> Result<(), String> {
+    match (source.matching(), route.arguments.get(headers::MODE).map(|mode| (mode, mode.as_str()))) {
+        (ExchangeKind::Headers, Some((_, Some(mode)))) if !headers::MODES.contains(&mode) => Err(format!(
+            "Invalid x-match field value <<\"{mode}\">>; expected all, any, all-with-x, or any-with-x"
+        )),
+        (ExchangeKind::Headers, Some((value, None))) => Err(format!(
+            "Invalid x-match field type {} (value {}); expected longstr",
+            value.type_name(),
+            value.to_json()
+        )),
+        (ExchangeKind::ConsistentHash, _) if route.weight().is_none() => {
+            Err(format!("The binding key must be an integer greater than 0: '{}'", route.key))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Follows exchange-to-exchange bindings and alternates, and visits each exchange once.

@@ -1,7 +1,7 @@
 //! Exchanges and bindings.
 
 use leveret_cluster::metadata::state::{
-    Binding, Command, ExchangeKind, ExchangeSpec, Name, Route, settings::ALTERNATE_EXCHANGE,
+    Binding, Command, ExchangeSpec, Name, Route, settings::ALTERNATE_EXCHANGE,
 };
 use leveret_proto::amqp::{Method, Table};
 
@@ -12,7 +12,7 @@ use crate::{
         visitor::Visitor,
     },
     auth::Right,
-    routing::headers,
+    routing,
 };
 
 fn check_not_default(name: &str) -> Result {
@@ -94,17 +94,8 @@ impl Link {
         let source = source.ok_or_else(|| visitor.exchange(&self.source).not_found())?;
         let binding = self.resolve(&visitor)?.ok_or_else(|| self.target(&visitor).not_found())?;
         self.check_owner(&visitor)?;
-        match source.spec.matching() {
-            ExchangeKind::Headers => check_match_mode(&self.arguments)?,
-            ExchangeKind::ConsistentHash if binding.route.weight().is_none() => {
-                return Err(refusal!(
-                    PreconditionFailed,
-                    "The binding key must be an integer greater than 0: '{}'",
-                    self.key
-                ));
-            }
-            _ => {}
-        }
+        routing::check_binding(&source.spec, &binding.route)
+            .map_err(|fault| refusal!(PreconditionFailed, "{fault}"))?;
         if visitor.vhost()?.has_binding(&binding) {
             visitor.unchanged().await;
         } else {
@@ -147,22 +138,5 @@ impl Link {
             source: self.source.as_str().into(),
             route: Route { key: self.key.clone(), destination, arguments: self.arguments.clone().sorted() },
         }))
-    }
-}
-
-fn check_match_mode(arguments: &Table) -> Result {
-    match arguments.get(headers::MODE).map(|mode| (mode, mode.as_str())) {
-        Some((_, Some(mode))) if !headers::MODES.contains(&mode) => Err(refusal!(
-            PreconditionFailed,
-            "Invalid x-match field value <<\"{mode}\">>; expected all, any, all-with-x, or any-with-x"
-        )),
-        Some((value, None)) => {
-            let (kind, value) = (value.type_name(), value.to_json());
-            Err(refusal!(
-                PreconditionFailed,
-                "Invalid x-match field type {kind} (value {value}); expected longstr"
-            ))
-        }
-        _ => Ok(()),
     }
 }

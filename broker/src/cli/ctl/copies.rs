@@ -86,3 +86,5 @@ pub fn rebalance(session: &Session, arguments: &[&str]) -> Result {
     session.follow("Moving queues", || Ok(session.fetch("cluster")?["moving"].as_u64()))?;
     session.table(LOADS, &session.fetch("cluster")?["nodes"])
 }
+
+pub use rebalance as post_upgrade;

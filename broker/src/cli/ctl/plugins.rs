@@ -55,7 +55,7 @@ fn list(session: &Session, pattern: &str) -> Result {
     names.try_for_each(|name| match session.options.minimal {
         true => line(name),
         false => {
-            line(format_args!("[{}*] {name:<28} {RABBITMQ_VERSION}", if name == NAMED { 'E' } else { 'e' }))
+            line(format_args!("[{}*] {name:<34} {RABBITMQ_VERSION}", if name == NAMED { 'E' } else { 'e' }))
         }
     })
 }

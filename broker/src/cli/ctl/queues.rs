@@ -21,7 +21,7 @@ columns! {
     "name", "type", "state", "durable", "auto_delete", "exclusive", "policy", "operator_policy",
     "effective_policy_definition", "messages", "messages_ready", "messages_unacknowledged", "messages_persistent",
     "message_bytes", "message_bytes_ready", "message_bytes_unacknowledged", "message_bytes_persistent", "consumers",
-    "members", "online", "copies_wanted", "copies_missing", "messages_delayed",
+    "messages_delayed", "members", "online", "copies_wanted", "copies_missing", "messages_delayed",
     "leader" = "node",
     // RabbitMQ's scripts ask for these too. They stay empty, as they do there for a queue that lacks them.
     "memory", "messages_ram", "messages_ready_ram", "messages_unacknowledged_ram", "message_bytes_ram", "disk_reads",

@@ -136,6 +136,7 @@ verbs! {
     copies::cancel_sync_queue "QUEUE" [vhost] "Undo sync_queue, where ha-sync-mode is manual" => "orders",
     copies::move_queue "QUEUE NODE" [vhost] "Have another node lead a queue, while clients go on" => "orders n3",
     copies::rebalance "[all|classic|quorum]" [vhost_pattern, queue_pattern, dry_run] "Spread leaders and mirrors evenly, and clear draining nodes" => "all --dry-run",
+    copies::post_upgrade "" [] "The same as rebalance",
     copies::force_promote "QUEUE" [vhost, force] "Say what a queue that is down would lack; with --force, serve it anyway" => "orders --force",
 
     topology::list_exchanges "[COLUMN...]" [vhost] "List the exchanges" => "name type policy",

@@ -1,8 +1,6 @@
 //! What an item of each section does.
 
-use leveret_cluster::metadata::state::{
-    Command, ExchangeKind, Name, PolicyKind, QueueSpec, Refusal, Vhost, settings,
-};
+use leveret_cluster::metadata::state::{Command, Name, PolicyKind, QueueSpec, Refusal, Vhost, settings};
 use serde_json::Value;
 
 use super::{Link, Plan};
@@ -10,7 +8,7 @@ use crate::definitions::access::{Limited, UserBody, VhostBody};
 use crate::definitions::policies::{self, Checked, Parameter, PolicyBody};
 use crate::definitions::topology::{self, ExchangeBody, QueueBody};
 use crate::definitions::{Fault, check_name, decode, from_pairs};
-use crate::routing::headers;
+use crate::routing;
 
 pub(super) type Step = fn(&mut Plan, &Value) -> Result<(), Fault>;
 
@@ -166,14 +164,11 @@ impl Plan {
         let (home, vhost) = self.home(item)?;
         let link = Link { vhost: home, ..decode(item)? };
         link.body.check()?;
-        let source = vhost.exchanges.get(&link.source).map(|source| source.spec.kind);
-        if let Some(mode) =
-            link.body.arguments.get(headers::MODE).filter(|_| source == Some(ExchangeKind::Headers))
-            && mode.as_str().is_none_or(|mode| !headers::MODES.contains(&mode))
-        {
-            return Err(format!("{} must be one of {}", headers::MODE, headers::MODES.join(", ")).into());
+        let (source, command) = (vhost.exchanges.get(&link.source), link.resolve(&self.state));
+        if let (Some(source), Some(Command::Bind { binding, .. })) = (source, &command) {
+            routing::check_binding(&source.spec, &binding.route)?;
         }
-        match link.resolve(&self.state) {
+        match command {
             _ if link.source.is_empty() || link.destination.is_empty() => {
                 self.leave_out("the default exchange takes no bindings");
             }
