@@ -35,6 +35,16 @@ fn policy_that_takes_mirrors_says_so_and_can_be_tried_first() {
     );
     assert!(ctl(node, "clear_policy ttl --dry-run").success().contains("copies 1 -> 2"));
     assert_eq!(node.queue("orders").unwrap().mirrors.len(), 0);
+
+    ctl(node, "clear_policy ha").success();
+    node.client().declare("backlog", &[]);
+    node.client().fill("backlog", 0..7);
+    node.set_policy("manual", "^backlog", r#"{"ha-mode":"all","ha-sync-mode":"manual"}"#);
+    eventually("the mirrors say what they lack", || {
+        ctl(node, "explain_queue backlog")
+            .success()
+            .contains("mirror, not in sync, lacks 7 messages\nWanted: 3, missing: 2")
+    });
 }
 
 #[test]

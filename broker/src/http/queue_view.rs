@@ -137,6 +137,7 @@ impl QueueView<'_> {
         let copy = |node, role: &str, in_sync: bool| json!({"node": self.state.node_name(node), "role": role, "up": self.state.is_up(node), "in_sync": in_sync});
         let mirrors = placement.mirrors.iter().map(|mirror| {
             let mut copy = copy(mirror.node, "mirror", mirror.synced);
+            copy["syncing"] = (!mirror.synced && self.queue.fetches_backlog()).into();
             if let Some(Rated(report, _)) = self.figures
                 && let Some(own) = report.mirrors.iter().find(|own| own.node == mirror.node)
             {

@@ -43,6 +43,7 @@ fn describe(queue: &QueueEffect) -> String {
     {
         match (&before.definition[key], &after.definition[key]) {
             (was, is) if was == is => {}
+            (_, Value::Null) if key.starts_with("ha-") && after.definition["ha-mode"].is_null() => {}
             (_, Value::Null) => changes.push(format!("no {key}")),
             (_, is) => changes.push(format!("{key} {is}")),
         }
@@ -95,10 +96,7 @@ fn change(session: &Session, resource: &str, name: &str, policy: Option<Value>) 
     if losing.is_empty() {
         return Ok(());
     }
-    let mut lines = vec![format!(
-        "Warning: this takes mirrors from {} queue(s), since only one policy applies to each:",
-        losing.len()
-    )];
+    let mut lines = vec![format!("Warning: this takes mirrors from {} queue(s):", losing.len())];
     lines.extend(losing.iter().take(MOST_NAMED).map(|queue| describe(queue)));
     lines.extend((losing.len() > MOST_NAMED).then(|| format!("  and {} more", losing.len() - MOST_NAMED)));
     // Even a quiet run warns, but not amid its results.

@@ -113,6 +113,9 @@ fn describe_copy(copy: &Value) -> String {
         ("leader", _) => return format!("{}: leader", text(&copy["node"])),
         ("retained", _) => "kept until the queue has all its copies again".into(),
         _ if copy["in_sync"] == true => "in sync".into(),
+        (_, Some(_)) if copy["syncing"] == false => {
+            format!("not in sync, lacks {} messages", copy["lacking"])
+        }
         (_, Some(progress)) => {
             format!("syncing, {}% done, {} messages to go", (progress * 100.0).floor(), copy["lacking"])
         }
