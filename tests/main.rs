@@ -2,9 +2,10 @@
 
 mod cluster;
 mod commands;
+pub mod features;
 #[path = "fuzz/seeded.rs"]
 pub mod fuzz;
-pub mod harness;
+mod harness;
 mod protocol;
 #[cfg(target_os = "linux")]
 mod soak;

@@ -3,6 +3,7 @@
 pub mod alarms;
 mod amqp;
 pub mod auth;
+mod backlog;
 mod batcher;
 pub mod cli;
 pub mod config;

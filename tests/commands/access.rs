@@ -54,6 +54,8 @@ const OPERATIONS: &[(&str, &str, &[&str], &str)] = &[
     (WITH_RIGHTS, "PUT", &["exchanges/home/new"], r#"{"type":"fanout"}"#),
     (WITH_RIGHTS, "POST", &["exchanges/home/e/publish", "bindings/home/e/e/q/q", "bindings/home/e/e/e/amq.topic"], MESSAGE),
     (WITH_RIGHTS, "POST", &["queues/home/q/get"], r#"{"count":1,"ackmode":"ack_requeue_true"}"#),
+    (WITH_RIGHTS, "POST", &["queues/home/q/browse", "queues/home/q/redrive"], "{}"),
+    (WITH_RIGHTS, "POST", &["queues/home/q/move"], r#"{"to":["q2"]}"#),
     (WITH_RIGHTS, "POST", &["queues/home/q/actions"], r#"{"action":"sync"}"#),
     (ADMINISTRATORS, "POST", &["queues/home/q/actions"], r#"{"action":"move","node":"n1"}"#),
     (WITH_RIGHTS, "DELETE", &["queues/home/q/contents", "bindings/home/e/e/q/q/k", "queues/home/q", "exchanges/home/e"], ""),

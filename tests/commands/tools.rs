@@ -56,6 +56,27 @@ fn chaos_kills_the_leader_and_finds_nothing_lost() {
 }
 
 #[test]
+fn chaos_finds_resends_queued_twice_unless_the_queue_deduplicates() {
+    let (_turn, ports, home) = (Turn::take(), Ports::claim(), tempfile::tempdir().unwrap());
+    let (first, plain) = (ports.get(0).to_string(), home.path().join("plain.chaos"));
+    std::fs::write(&plain, "load resend=true\nfreeze bystander for 500ms\nwait 1s").unwrap();
+    for (script, passes) in [("resend", true), (plain.to_str().unwrap(), false)] {
+        let output = run(leveret(home.path()).args([
+            "chaos",
+            script,
+            "--json",
+            "--rate",
+            "300",
+            "--first-port",
+            &first,
+        ]));
+        let report: Value = serde_json::from_str(&output.stdout).unwrap();
+        assert!(report["resent"].as_u64() > Some(0) && report["lost"] == 0, "{report}");
+        assert!(report["passed"] == passes && (report["queued_twice"] == 0) == passes, "{report}");
+    }
+}
+
+#[test]
 fn perf_measures_a_mirrored_queue_and_leaves_none_behind() {
     let cluster = Cluster::start(3);
     let mut perf = leveret(cluster.folder.path());

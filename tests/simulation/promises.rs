@@ -327,6 +327,7 @@ impl World {
             let settled = placement.retained.is_empty()
                 && placement.successor.is_none()
                 && placement.destination.is_empty()
+                && placement.shunned.is_empty()
                 && !placement.salvaging;
             !(settled
                 && placement.mirrors.iter().all(|mirror| mirror.synced)

@@ -8,6 +8,7 @@ mod interrupt;
 pub mod layout;
 pub mod local;
 mod management;
+mod manual;
 mod perf;
 mod processes;
 mod server;
@@ -39,6 +40,8 @@ enum Command {
     Chaos(chaos::Options),
     /// Measure the throughput and latency of any AMQP 0-9-1 broker
     Perf(Box<perf::Options>),
+    /// Print the man page
+    Manual,
 }
 
 pub fn main() -> ExitCode {
@@ -55,6 +58,7 @@ pub fn main() -> ExitCode {
         Command::Server(options) => server::run(options),
         Command::Local(options) => local::run(options),
         Command::Chaos(options) => chaos::run(options),
+        Command::Manual => manual::run(),
         Command::Perf(options) => perf::run(*options),
     };
     match result {

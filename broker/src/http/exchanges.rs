@@ -52,7 +52,14 @@ pub async fn list_in_vhost(caller: Caller, listing: Listing, Path(vhost): Path<N
 
 pub async fn show(caller: Caller, listing: Listing, Path((vhost, name)): Path<(Name, Name)>) -> View {
     let exchange = find(&caller, &vhost, &name)?;
-    Ok(Json(listing.project(&describe(&vhost, caller.vhost(&vhost)?, real_name(&name), exchange))))
+    let mut described = describe(&vhost, caller.vhost(&vhost)?, real_name(&name), exchange);
+    if let Some(queue) = exchange.delay_queue.and_then(|id| caller.state.queues.get(&id)) {
+        let figures = super::queues::measure(&caller, &[queue.id]).await;
+        described["messages_delayed"] = json!(figures.get(&queue.id).map(|rated| rated.0.ready));
+        described["delay_nodes"] =
+            queue.placement.copies().map(|node| json!(caller.state.node_name(node))).collect();
+    }
+    Ok(Json(listing.project(&described)))
 }
 
 pub async fn put(caller: Caller, Path((vhost, name)): Path<(Name, Name)>, body: Bytes) -> Outcome {

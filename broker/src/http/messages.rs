@@ -13,7 +13,7 @@ use super::{Caller, Error, View, decode, parse, queues};
 use crate::definitions::{self, merged};
 
 /// A get ends early once its answer is this large.
-const MOST_BYTES: usize = 32 << 20;
+pub const MOST_BYTES: usize = 32 << 20;
 const MOST_PROPERTY_BYTES: usize = 127 << 10;
 
 /// The properties that are text, by the API's name.
@@ -84,7 +84,7 @@ fn encode_properties(given: &Table) -> Result<Vec<u8>, Error> {
     Ok(properties.to_bytes())
 }
 
-fn describe_properties(bytes: &[u8]) -> Value {
+pub fn describe_properties(bytes: &[u8]) -> Value {
     let properties = Properties::parse(bytes).unwrap_or_default();
     let mut fields = vec![
         ("headers", properties.headers.map(|headers| headers.to_table().to_json())),
@@ -99,6 +99,15 @@ fn describe_properties(bytes: &[u8]) -> Value {
     }
     with_text_properties!(show);
     Map::from_iter(fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)))).into()
+}
+
+pub fn check_no_alarm(caller: &Caller) -> Result<(), Error> {
+    let alarm = *caller.node.alarms.anywhere().borrow();
+    if alarm.any() {
+        Err(Error::Unavailable(format!("publishers are blocked: {}", alarm.reason())))
+    } else {
+        Ok(())
+    }
 }
 
 /// Answers once the message is confirmed.
@@ -117,10 +126,7 @@ pub async fn publish(caller: Caller, Path((vhost, name)): Path<(Name, Name)>, bo
     if properties.len() > MOST_PROPERTY_BYTES {
         return Err(Error::BadRequest(format!("the properties may have {} KiB", MOST_PROPERTY_BYTES >> 10)));
     }
-    let alarm = *caller.node.alarms.anywhere().borrow();
-    if alarm.any() {
-        return Err(Error::Unavailable(format!("publishers are blocked: {}", alarm.reason())));
-    }
+    check_no_alarm(&caller)?;
     let mut channel = caller.channel(&vhost).await?;
     channel.call(&Method::ConfirmSelect { no_wait: false }).await?;
     channel.send(&Method::BasicPublish { exchange, routing_key, mandatory: true, immediate: false });
@@ -137,6 +143,13 @@ struct Get {
     #[serde(deserialize_with = "definitions::integer")]
     count: i64,
     ackmode: AckMode,
+    #[serde(flatten)]
+    presentation: Presentation,
+}
+
+/// How to show a body.
+#[derive(Deserialize)]
+pub struct Presentation {
     #[serde(default)]
     encoding: Encoding,
     truncate: Option<Length>,
@@ -162,8 +175,8 @@ enum Encoding {
     Base64,
 }
 
-impl Get {
-    fn describe_payload(&self, body: &[u8]) -> Value {
+impl Presentation {
+    pub fn describe_payload(&self, body: &[u8]) -> Value {
         let most = self.truncate.as_ref().and_then(|length| usize::try_from(length.0).ok());
         let shown = &body[..most.unwrap_or(usize::MAX).min(body.len())];
         let (payload, encoding) = match str::from_utf8(shown) {
@@ -194,7 +207,7 @@ pub async fn get(caller: Caller, Path((vhost, name)): Path<(Name, Name)>, body: 
             "message_count": message_count,
             "properties": describe_properties(&reply.properties),
         });
-        let message = merged(envelope, get.describe_payload(&reply.body));
+        let message = merged(envelope, get.presentation.describe_payload(&reply.body));
         // Its fields take about a kibibyte.
         bytes += message["payload"].as_str().map_or(0, str::len) + reply.properties.len() + 1024;
         messages.push(message);

@@ -1,5 +1,6 @@
 //! RabbitMQ 3.13's management API, with a file for each resource. `routes` has the paths.
 
+mod backlog;
 mod bindings;
 mod caller;
 mod connections;
@@ -14,6 +15,7 @@ mod members;
 mod messages;
 mod nodes;
 mod overview;
+mod page;
 mod parameters;
 mod pass;
 mod permissions;

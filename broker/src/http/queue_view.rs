@@ -70,6 +70,15 @@ const FIGURES: &[Figure] = &[
     ("message_bytes_unacknowledged", |report, _| report.bytes.saturating_sub(report.ready_bytes).into()),
     ("message_bytes_persistent", |report, _| report.persistent_bytes.into()),
     ("head_message_queued_at", |report, _| report.head_queued_at_ms.into()),
+    ("oldest_message_age_ms", |report, _| {
+        let now_ms = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        report.head_queued_at_ms.map(|at_ms| now_ms.saturating_sub(at_ms)).into()
+    }),
+    ("seconds_to_drain", |report, rates| {
+        let shrinking = rates.details("messages")["rate"].as_f64().filter(|rate| *rate < 0.0);
+        let left = (report.ready + report.unacked) as f64;
+        if left == 0.0 { Some(0) } else { shrinking.map(|rate| (left / -rate).ceil() as u64) }.into()
+    }),
     ("consumers", |report, _| report.consumers.into()),
     ("message_stats", |report, rates| rates.describe(counters::queue_traffic(&report.traffic))),
 ];

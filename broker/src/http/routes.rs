@@ -33,6 +33,8 @@ fn limit_routes(of: Limited) -> Router<Arc<Api>> {
 #[rustfmt::skip]
 pub fn all() -> Router<Arc<Api>> {
     Router::new()
+        .route("/", get(page::index))
+        .route("/ui/{*name}", get(page::file))
         .route("/metrics", get(prometheus::totals))
         .route("/metrics/per-object", get(prometheus::per_object))
 
@@ -103,6 +105,9 @@ pub fn all() -> Router<Arc<Api>> {
         .route("/api/queues/{vhost}/{name}/bindings", get(bindings::list_to_queue))
         .route("/api/queues/{vhost}/{name}/contents", delete(queues::purge))
         .route("/api/queues/{vhost}/{name}/actions", post(placement::act))
+        .route("/api/queues/{vhost}/{name}/browse", post(backlog::browse))
+        .route("/api/queues/{vhost}/{name}/move", post(backlog::move_messages))
+        .route("/api/queues/{vhost}/{name}/redrive", post(backlog::redrive))
         .route("/api/queues/{vhost}/{name}/get", post(messages::get))
 
         .route("/api/bindings", get(bindings::list))

@@ -51,10 +51,11 @@ impl Leader {
         let mut seen: IdSet = runs.iter().map(|run| run.ids).collect();
         let (unacked, delivered) = (seen.without(&self.unheld_among(&seen)), self.delivered.among(&seen));
         seen.insert_all(absent);
+        let total = self.copies.contents.ledger.live.len() - self.copies.contents.ledger.doomed.len();
         let next = seen.ranges().next_back().map(|last| IdRange::one(last.end()));
         self.reply(
             caller,
-            Answer::Page(Page { runs: runs.clone(), unacked, delivered, next }.into()),
+            Answer::Page(Page { runs: runs.clone(), unacked, delivered, next, total }.into()),
             context,
         );
     }

@@ -32,7 +32,10 @@ pub struct Window {
 fn key_of(message: &Message<'_>) -> Option<Fingerprint> {
     let properties = Properties::parse(message.properties).ok()?;
     let header = properties.header(HEADER).and_then(|value| value.fingerprint());
-    header.or_else(|| properties.message_id.filter(|id| !id.is_empty()).map(Fingerprint::of))
+    let key = header.or_else(|| properties.message_id.filter(|id| !id.is_empty()).map(Fingerprint::of))?;
+    // A dead letter that comes back for another try is no duplicate of its earlier self.
+    let deaths = properties.header("x-death").and_then(|deaths| deaths.fingerprint());
+    Some(deaths.map_or(key, |deaths| Fingerprint::of([key.0, deaths.0].as_flattened())))
 }
 
 impl Window {
@@ -92,11 +95,9 @@ impl Leader {
             run.ids.ids().zip(run.messages()).filter_map(|(id, message)| Some((id, key_of(&message)?)))
         {
             let owner = window.owners.entry(key).or_insert(id);
-            // A message is dropped only for one that is as safe as it would have been itself.
-            let is_weaker = |owner: MessageId| {
-                contents.missing.contains(owner)
-                    || (run.persistent
-                        && contents.ledger.keys.get(owner).is_some_and(|keys| !keys.persistent))
+            // A persistent message is not dropped for one that a restart would lose.
+            let is_weaker = |owner| {
+                run.persistent && contents.ledger.keys.get(owner).is_some_and(|keys| !keys.persistent)
             };
             if *owner != id && !is_weaker(*owner) {
                 duplicates.insert(IdRange::one(id));
@@ -121,13 +122,22 @@ impl Leader {
     }
 
     /// A confirm for these messages, which were dropped, has to mean that their originals are safe. One that an
-    /// earlier leader never confirmed may still be lacking on a mirror.
+    /// earlier leader never confirmed may still be lacking on a mirror. If it is lacking here, the duplicate stands in.
     pub(super) fn vouch_for_originals(&mut self, run: &Run, dropped: &IdSet, context: &mut Context) {
         let Some(window) = self.window.as_ref().filter(|_| !dropped.is_empty()) else { return };
         let messages = run.ids.ids().zip(run.messages()).filter(|(id, _)| dropped.contains(*id));
-        let originals = messages.filter_map(|(_, message)| window.owners.get(&key_of(&message)?));
-        let originals =
-            self.copies.contents.ledger.live.among(&originals.map(|id| IdRange::one(*id)).collect());
+        let (contents, mut originals, mut repairs) = (&self.copies.contents, IdSet::default(), Vec::new());
+        for (id, message) in messages {
+            let original = key_of(&message).and_then(|key| window.owners.get(&key));
+            let Some(&original) = original.filter(|id| contents.ledger.live.contains(**id)) else { continue };
+            let ids = IdRange::one(original);
+            if contents.missing.contains(original) && !originals.contains(original) {
+                let persistent = !contents.ledger.transient.contains(original);
+                repairs.push(Run { ids, persistent, ..run.slice(IdRange::one(id)) });
+            }
+            originals.insert(ids);
+        }
+        repairs.into_iter().for_each(|repair| self.store_again(repair, context));
         if !originals.is_empty() {
             self.record(Some(change::Kind::Owe(originals)), run.persistent, context);
         }

@@ -35,7 +35,7 @@ impl Leader {
         }
         let priority = publish.priority.min(self.queue.settings.max_priority.into()) as u8;
         let mut rejected = run(self.new_ids(priority, count));
-        let screening = self.screen(&rejected, context);
+        let screening = if publish.moved == Some(true) { None } else { self.screen(&rejected, context) };
         let accepted = rejected.split_to(self.room_for(&rejected, screening.as_ref()));
         let Run { ids, queued_at_ms, .. } = accepted;
         let screening = screening.zip(self.window.as_mut()).map(|(found, window)| window.settle(found, ids));

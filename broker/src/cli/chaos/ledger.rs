@@ -1,5 +1,6 @@
 //! The record of what clients sent and saw, and the judgement of it. Times count from the run's start.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -13,11 +14,23 @@ const TIMELINE_STEP: Duration = Duration::from_millis(50);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PublisherId(pub usize);
 
+/// One send of one message.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sent {
+    pub publisher: PublisherId,
+    pub number: usize,
+    /// 0 unless it is a resend.
+    pub attempt: u8,
+}
+
 #[derive(Clone, Copy, Default)]
 struct Fate {
     confirmed: bool,
     delivered: bool,
     delivered_unflagged: bool,
+    /// Which send was delivered last, and to which of the consumers that follow one another.
+    seen: Option<(u8, u16)>,
+    sends: u8,
 }
 
 #[derive(Default)]
@@ -27,7 +40,9 @@ struct Publisher {
     /// When its node became the target of a fault, which excuses a closed channel and missing answers.
     hit: Option<Duration>,
     messages: Vec<Fate>,
-    unconfirmed: Unconfirmed<usize>,
+    unconfirmed: Unconfirmed<(PublisherId, usize)>,
+    /// What it has sent, from the oldest that may be unconfirmed.
+    sent: VecDeque<(PublisherId, usize)>,
     newest_delivered: usize,
     last_confirm: Duration,
     /// The longest time without a confirm that ended in each step of the timeline.
@@ -50,6 +65,9 @@ pub struct Totals {
     pub out_of_order: u64,
     /// Deliveries without the redelivered flag, beyond one for each message.
     pub unflagged_repeats: u64,
+    pub resent: u64,
+    /// Messages of which one consumer got both the first send and a resend.
+    pub queued_twice: u64,
     /// Deliveries of something that nobody published.
     pub damaged: u64,
     /// Publishes through surviving nodes with neither an ack nor a nack.
@@ -103,6 +121,7 @@ pub struct Ledger {
     pub timeline: Timeline,
     /// How many messages may have gone to a consumer that never read them, and so come late and flagged.
     maybe_unread: u64,
+    consumer: u16,
     publishers: Vec<Publisher>,
     /// Holds the running counts. What depends on who survived is added by [`Self::totals`].
     counts: Totals,
@@ -122,6 +141,7 @@ impl Ledger {
 
     pub fn consumer_replaced(&mut self, prefetch: u64) {
         self.maybe_unread += prefetch;
+        self.consumer = self.consumer.wrapping_add(1);
     }
 
     pub fn publisher_closed(&mut self, id: PublisherId, reason: String) {
@@ -136,28 +156,53 @@ impl Ledger {
         }
     }
 
-    /// Gives the message's number.
-    pub fn publish(&mut self, id: PublisherId) -> usize {
-        let publisher = &mut self.publishers[id.0];
-        let number = publisher.messages.len();
-        publisher.messages.push(Fate::default());
-        publisher.unconfirmed.push(number);
+    pub fn publish(&mut self, id: PublisherId) -> Sent {
+        let messages = &mut self.publishers[id.0].messages;
+        let number = messages.len();
+        messages.push(Fate::default());
         self.counts.published += 1;
-        number
+        self.send(id, (id, number))
+    }
+
+    /// What this publisher has had no confirm for, in order.
+    pub fn give_up(&mut self, id: PublisherId) -> Vec<(PublisherId, usize)> {
+        let sent = std::mem::take(&mut self.publishers[id.0].sent);
+        sent.into_iter().filter(|message| !self.is_confirmed(*message)).collect()
+    }
+
+    pub fn resend(&mut self, through: PublisherId, message: (PublisherId, usize)) -> Sent {
+        self.counts.resent += 1;
+        self.send(through, message)
+    }
+
+    fn send(&mut self, through: PublisherId, (publisher, number): (PublisherId, usize)) -> Sent {
+        while self.publishers[through.0].sent.front().is_some_and(|oldest| self.is_confirmed(*oldest)) {
+            self.publishers[through.0].sent.pop_front();
+        }
+        self.publishers[through.0].unconfirmed.push((publisher, number));
+        self.publishers[through.0].sent.push_back((publisher, number));
+        let sends = &mut self.publishers[publisher.0].messages[number].sends;
+        Sent { publisher, number, attempt: std::mem::replace(sends, sends.wrapping_add(1)) }
+    }
+
+    fn is_confirmed(&self, (publisher, number): (PublisherId, usize)) -> bool {
+        self.publishers[publisher.0].messages[number].confirmed
     }
 
     pub fn answer(&mut self, id: PublisherId, tag: u64, multiple: bool, accepted: bool, now: Duration) {
-        let (publisher, counts) = (&mut self.publishers[id.0], &mut self.counts);
-        let awaited = publisher.unconfirmed.settle(tag, multiple, |number| {
-            let fate = &mut publisher.messages[number];
-            fate.confirmed = accepted;
-            counts.confirmed += u64::from(accepted);
-            if accepted {
-                count_at(&mut self.timeline.confirmed, now);
-            }
+        let (mut answered, counts) = (Vec::new(), &mut self.counts);
+        let awaited =
+            self.publishers[id.0].unconfirmed.settle(tag, multiple, |message| answered.push(message));
+        for (origin, number) in answered {
+            let fate = &mut self.publishers[origin.0].messages[number];
             counts.nacked += u64::from(!accepted);
-            counts.lost += u64::from(accepted && !fate.delivered);
-        });
+            if accepted && !std::mem::replace(&mut fate.confirmed, true) {
+                count_at(&mut self.timeline.confirmed, now);
+                counts.confirmed += 1;
+                counts.lost += u64::from(!fate.delivered);
+            }
+        }
+        let publisher = &mut self.publishers[id.0];
         counts.answered_twice += u64::from(!awaited);
         publisher.last_answer_was_nack = !accepted;
         if accepted {
@@ -171,14 +216,14 @@ impl Ledger {
     }
 
     /// `message` is what the body says that it is, if it is intact.
-    pub fn deliver(&mut self, message: Option<(PublisherId, usize)>, redelivered: bool, now: Duration) {
+    pub fn deliver(&mut self, message: Option<Sent>, redelivered: bool, now: Duration) {
         count_at(&mut self.timeline.delivered, now);
         let counts = &mut self.counts;
-        let known = message.and_then(|(id, number)| {
+        let known = message.and_then(|Sent { publisher: id, number, attempt }| {
             let publisher = self.publishers.get_mut(id.0)?;
-            Some((publisher.messages.get_mut(number)?, &mut publisher.newest_delivered, number))
+            Some((publisher.messages.get_mut(number)?, &mut publisher.newest_delivered, number, attempt))
         });
-        let Some((fate, newest, number)) = known else {
+        let Some((fate, newest, number, attempt)) = known else {
             counts.damaged += 1;
             return;
         };
@@ -191,6 +236,13 @@ impl Ledger {
             self.maybe_unread -= u64::from(excused);
             counts.out_of_order += u64::from(number < *newest && !excused);
             *newest = number.max(*newest);
+        }
+        if let Some((_, consumer)) =
+            fate.seen.replace((attempt, self.consumer)).filter(|(other, _)| *other != attempt)
+        {
+            // A consumer that died with the leader may have had a send that the queue then lost, unconfirmed.
+            counts.queued_twice += u64::from(consumer == self.consumer);
+            fate.delivered_unflagged = false;
         }
         counts.unflagged_repeats += u64::from(fate.delivered_unflagged && !redelivered);
         fate.delivered = true;
@@ -240,6 +292,7 @@ impl Totals {
             (self.lost, "confirmed messages were lost"),
             (self.out_of_order, "messages were first delivered out of order"),
             (self.unflagged_repeats, "repeats lacked the redelivered flag"),
+            (self.queued_twice, "resent messages were queued twice"),
             (self.damaged, "deliveries were damaged"),
             (self.unanswered, "publishes on surviving nodes were never answered"),
             (self.answered_twice, "acks or nacks named a publish that was not waiting for one"),
@@ -262,15 +315,15 @@ mod tests {
     fn three_published(confirmed: u64) -> (Ledger, PublisherId) {
         let mut ledger = Ledger::default();
         let id = ledger.add_publisher(0, START);
-        assert_eq!([(); 3].map(|()| ledger.publish(id)), [0, 1, 2]);
+        assert_eq!([(); 3].map(|()| ledger.publish(id).number), [0, 1, 2]);
         ledger.answer(id, confirmed, true, true, START);
         (ledger, id)
     }
 
     fn deliver(ledger: &mut Ledger, deliveries: &[(usize, bool)]) -> Totals {
-        deliveries
-            .iter()
-            .for_each(|&(number, flag)| ledger.deliver(Some((PublisherId(0), number)), flag, START));
+        deliveries.iter().for_each(|&(number, flag)| {
+            ledger.deliver(Some(Sent { publisher: PublisherId(0), number, attempt: 0 }), flag, START)
+        });
         ledger.totals()
     }
 

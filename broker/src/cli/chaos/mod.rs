@@ -25,19 +25,20 @@ macro_rules! scripts {
     };
 }
 
-const SCRIPTS: [(&str, &str); 7] = scripts!(
+const SCRIPTS: [(&str, &str); 8] = scripts!(
     "kill-leader",
     "freeze",
     "partition",
     "rolling-restart",
     "lose-everything",
     "deep-queue",
+    "resend",
     "random"
 );
 
 #[derive(Args)]
 pub struct Options {
-    /// A script's file, or one of kill-leader, freeze, partition, rolling-restart, lose-everything, deep-queue, random
+    /// A script's file, or one of kill-leader, freeze, partition, rolling-restart, lose-everything, deep-queue, resend, random
     #[arg(default_value = SCRIPTS[0].0)]
     script: String,
     /// Messages a second through each node, instead of the script's

@@ -45,9 +45,9 @@ impl Report {
         }
     }
 
-    pub fn rows(&self) -> [(&'static str, String); 10] {
+    pub fn rows(&self) -> Vec<(&'static str, String)> {
         let totals = &self.totals;
-        [
+        let mut rows = vec![
             ("published", totals.published.to_string()),
             ("confirmed", totals.confirmed.to_string()),
             ("nacked", totals.nacked.to_string()),
@@ -58,7 +58,14 @@ impl Report {
             ("unflagged repeats", totals.unflagged_repeats.to_string()),
             ("pause", seconds(Some(totals.pause_seconds))),
             ("back to full copies", seconds(self.full_copies_seconds)),
-        ]
+        ];
+        if totals.resent > 0 {
+            rows.extend([
+                ("resent", totals.resent.to_string()),
+                ("queued twice", totals.queued_twice.to_string()),
+            ]);
+        }
+        rows
     }
 }
 

@@ -53,6 +53,8 @@ pub struct Load {
     pub size: usize,
     /// The consumer lags by this many messages, so that a fault finds some in the queue.
     pub backlog: u64,
+    /// What is unconfirmed when a node is hit goes again through another, and has to be queued once.
+    pub resend: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -138,7 +140,7 @@ impl Script {
             endpoints: Vec::new(),
             commands: BTreeMap::new(),
             policy: json!({"ha-mode": "exactly", "ha-params": 2, "ha-sync-mode": "automatic"}),
-            load: Load { rate: 2000, size: 256, backlog: 1000 },
+            load: Load { rate: 2000, size: 256, backlog: 1000, resend: false },
             steps: Vec::new(),
         };
         for (line, text) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
@@ -298,10 +300,10 @@ impl Script {
 /// With every composite step spelt out.
 impl fmt::Display for Script {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Load { rate, size, backlog } = self.load;
+        let Load { rate, size, backlog, resend } = self.load;
         writeln!(
             out,
-            "nodes {}\npolicy {}\nload rate={rate} size={size} backlog={backlog}",
+            "nodes {}\npolicy {}\nload rate={rate} size={size} backlog={backlog} resend={resend}",
             self.names.join(" "),
             self.policy
         )?;
@@ -347,7 +349,8 @@ impl Load {
             Some(("rate", rate)) => self.rate = number(rate, 1, 1_000_000)?,
             Some(("size", size)) => self.size = number(size, 8, 1 << 16)?,
             Some(("backlog", backlog)) => self.backlog = number(backlog, 0, 100_000_000)?,
-            _ => bail!("expected rate=N, size=N or backlog=N, not '{setting}'"),
+            Some(("resend", on @ ("true" | "false"))) => self.resend = on == "true",
+            _ => bail!("expected rate=N, size=N, backlog=N or resend=true, not '{setting}'"),
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use leveret_proto::amqp::{Method, Properties};
 
-use super::ledger::{Ledger, PublisherId};
+use super::ledger::{Ledger, PublisherId, Sent};
 use super::script::Load;
 use super::view::View;
 use crate::cli::client::{self, Connection, Event};
@@ -21,6 +21,8 @@ const PREFETCH: u16 = 200;
 /// Publishers wait this far past the standing backlog, so that a stuck consumer does not fill the disk.
 const EXCESS_LIMIT: u64 = 500_000;
 const TICK: Duration = Duration::from_millis(1);
+/// How long a publisher that resends goes on using a node that has been hit.
+const RESEND_AFTER: Duration = Duration::from_millis(100);
 const RECONNECT_AFTER: Duration = Duration::from_millis(100);
 /// How long to listen for late repeats once nothing is missing, and how long to wait for what is.
 const QUIET_WHEN_COMPLETE: Duration = Duration::from_millis(500);
@@ -47,6 +49,7 @@ struct Publisher {
     next_due: Duration,
     /// It only listens for its last answers.
     replaced: bool,
+    gives_up_at: Option<Duration>,
 }
 
 enum Consuming {
@@ -65,7 +68,8 @@ pub struct Traffic<'a> {
     view: &'a View,
     load: Load,
     ledger: Ledger,
-    properties: Vec<u8>,
+    /// Messages that the next publisher with room sends again.
+    resends: VecDeque<(PublisherId, usize)>,
     publishers: Vec<Publisher>,
     consuming: Consuming,
     filled: bool,
@@ -74,13 +78,12 @@ pub struct Traffic<'a> {
 
 impl<'a> Traffic<'a> {
     pub fn new(view: &'a View, load: Load) -> Self {
-        let properties = Properties { delivery_mode: Some(2), ..Properties::default() }.to_bytes();
         let (ledger, publishers) = (Ledger::default(), Vec::new());
         Self {
             view,
             load,
             ledger,
-            properties,
+            resends: VecDeque::new(),
             publishers,
             consuming: Consuming::No,
             filled: false,
@@ -105,10 +108,24 @@ impl<'a> Traffic<'a> {
                 Ok(Notice::Publisher { node, connection }) => {
                     self.publishers.iter_mut().for_each(|old| old.replaced |= old.node == node);
                     let id = self.ledger.add_publisher(node, now);
-                    self.publishers.push(Publisher { id, node, connection, next_due: now, replaced: false });
+                    self.publishers.push(Publisher {
+                        id,
+                        node,
+                        connection,
+                        next_due: now,
+                        replaced: false,
+                        gives_up_at: None,
+                    });
                 }
                 Ok(Notice::Hit { node, at }) => {
                     self.ledger.node_hit(node, at);
+                    for publisher in self
+                        .publishers
+                        .iter_mut()
+                        .filter(|publisher| self.load.resend && publisher.node == node)
+                    {
+                        publisher.gives_up_at.get_or_insert(now + RESEND_AFTER);
+                    }
                     if matches!(self.consuming, Consuming::Connecting(on, _) | Consuming::Yes(Consumer { node: on, .. }) if on == node)
                     {
                         self.abandon_consumer();
@@ -156,7 +173,10 @@ impl<'a> Traffic<'a> {
                 Ok(()) if publisher.replaced && self.ledger.unconfirmed(publisher.id) == 0 => {}
                 Ok(()) => self.publishers.push(publisher),
                 // The fault's notice may not have been read yet.
-                Err(_) if !self.view.status().serving[publisher.node] => {}
+                Err(_) if !self.view.status().serving[publisher.node] => {
+                    self.resends
+                        .extend(self.ledger.give_up(publisher.id).into_iter().filter(|_| self.load.resend));
+                }
                 Err(error) => {
                     let reason =
                         format!("the publisher on {} failed: {error:#}", self.view.names[publisher.node]);
@@ -216,21 +236,45 @@ impl<'a> Traffic<'a> {
     }
 
     fn serve_publisher(&mut self, publisher: &mut Publisher) -> Result<()> {
-        let (Publisher { id, connection, next_due, replaced, .. }, now) =
+        let (Publisher { id, connection, next_due, replaced, gives_up_at, .. }, now) =
             (publisher, self.view.start.elapsed());
         connection.receive()?;
         while let Some(event) = connection.inbox.next_event()? {
             let Event::Confirm { tag, multiple, accepted } = event else { bail!("unexpected {event:?}") };
             self.ledger.answer(*id, tag, multiple, accepted, now);
         }
+        if gives_up_at.is_some_and(|at| at <= now || *replaced) {
+            *replaced = true;
+            self.resends.extend(self.ledger.give_up(*id));
+        } else if !*replaced && gives_up_at.is_none() {
+            for message in std::mem::take(&mut self.resends) {
+                let sent = self.ledger.resend(*id, message);
+                self.write(connection, sent);
+            }
+        }
         let may_publish =
             !self.draining && !*replaced && self.ledger.backlog() < self.load.backlog + EXCESS_LIMIT;
         while may_publish && (*next_due <= now || !self.filled) && self.ledger.unconfirmed(*id) < WINDOW {
-            let body = body(*id, self.ledger.publish(*id), self.load.size);
-            connection.outbox.publish(b"", self.view.queue.as_bytes(), &self.properties, &body);
+            let sent = self.ledger.publish(*id);
+            self.write(connection, sent);
             *next_due = if self.filled { *next_due + Duration::from_secs(1) / self.load.rate } else { now };
         }
         connection.flush()
+    }
+
+    fn write(&self, connection: &mut Connection, sent: Sent) {
+        let id = self.load.resend.then(|| format!("{}-{}", sent.publisher.0, sent.number));
+        let properties = Properties {
+            delivery_mode: Some(2),
+            message_id: id.as_deref().map(str::as_bytes),
+            ..Properties::default()
+        };
+        connection.outbox.publish(
+            b"",
+            self.view.queue.as_bytes(),
+            &properties.to_bytes(),
+            &body(sent, self.load.size),
+        );
     }
 
     fn serve_consumer(&mut self, Consumer { connection, unacked, .. }: &mut Consumer) -> Result<()> {
@@ -257,16 +301,22 @@ impl<'a> Traffic<'a> {
 }
 
 /// The message's identity over and over, so that damage anywhere shows.
-fn body(id: PublisherId, number: usize, size: usize) -> Vec<u8> {
-    let mut body = ((id.0 as u64) << 40 | number as u64).to_be_bytes().repeat(size.div_ceil(8));
+fn body(Sent { publisher, number, attempt }: Sent, size: usize) -> Vec<u8> {
+    let mut body = ((publisher.0 as u64) << 44 | u64::from(attempt) << 36 | number as u64)
+        .to_be_bytes()
+        .repeat(size.div_ceil(8));
     body.truncate(size);
     body
 }
 
-fn identify(received: &[u8], size: usize) -> Option<(PublisherId, usize)> {
+fn identify(received: &[u8], size: usize) -> Option<Sent> {
     let word = u64::from_be_bytes(*received.first_chunk()?);
-    let (id, number) = (PublisherId((word >> 40) as usize), (word & ((1 << 40) - 1)) as usize);
-    (received == body(id, number, size)).then_some((id, number))
+    let sent = Sent {
+        publisher: PublisherId((word >> 44) as usize),
+        attempt: (word >> 36) as u8,
+        number: (word % (1 << 36)) as usize,
+    };
+    (received == body(sent, size)).then_some(sent)
 }
 
 #[cfg(test)]
@@ -275,8 +325,9 @@ mod tests {
 
     #[test]
     fn only_an_intact_body_is_identified() {
-        let mut body = body(PublisherId(2), 70_000, 250);
-        assert_eq!(identify(&body, 250), Some((PublisherId(2), 70_000)));
+        let sent = Sent { publisher: PublisherId(2), number: 70_000, attempt: 1 };
+        let mut body = body(sent, 250);
+        assert_eq!(identify(&body, 250), Some(sent));
         assert_eq!(identify(&body[..242], 250), None);
         body[100] ^= 1;
         assert_eq!(identify(&body, 250), None);

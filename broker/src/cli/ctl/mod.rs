@@ -1,5 +1,6 @@
 //! `leveret ctl`: the verbs, output and exit codes of RabbitMQ's command line tools, over the management API.
 
+mod backlog;
 mod clients;
 mod cluster;
 mod copies;
@@ -48,6 +49,10 @@ pub fn main(program: &'static str, arguments: &[OsString]) -> ExitCode {
             ExitCode::from(code)
         }
     }
+}
+
+pub fn help_text() -> String {
+    help::overview(Options::command().bin_name("leveret ctl"))
 }
 
 fn run(program: &'static str, arguments: &[OsString]) -> Result {

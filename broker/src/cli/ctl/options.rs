@@ -83,7 +83,7 @@ pub struct Options {
     /// Whose limits to list
     #[arg(long)]
     pub user: Option<String>,
-    /// Close at most this many
+    /// Stop after this many
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
     /// Pause between connections
@@ -134,6 +134,15 @@ pub struct Options {
     /// Only queues that match
     #[arg(long, value_name = "REGEX", default_value = "")]
     pub queue_pattern: String,
+    /// Pass over this many messages first
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub offset: u64,
+    /// Only messages with this routing key
+    #[arg(long, value_name = "KEY")]
+    pub routing_key: Option<String>,
+    /// Only messages with this header; repeatable
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub header: Vec<String>,
     /// Only the plugins' names
     #[arg(short, long)]
     pub minimal: bool,

@@ -21,7 +21,8 @@ columns! {
     "name", "type", "state", "durable", "auto_delete", "exclusive", "policy", "operator_policy",
     "effective_policy_definition", "messages", "messages_ready", "messages_unacknowledged", "messages_persistent",
     "message_bytes", "message_bytes_ready", "message_bytes_unacknowledged", "message_bytes_persistent", "consumers",
-    "messages_delayed", "members", "online", "copies_wanted", "copies_missing", "messages_delayed",
+    "members", "online", "copies_wanted", "copies_missing", "messages_delayed",
+    "oldest_message_age_ms", "seconds_to_drain",
     "leader" = "node",
     // RabbitMQ's scripts ask for these too. They stay empty, as they do there for a queue that lacks them.
     "memory", "messages_ram", "messages_ready_ram", "messages_unacknowledged_ram", "message_bytes_ram", "disk_reads",
@@ -153,9 +154,18 @@ pub fn explain_queue(session: &Session, arguments: &[&str]) -> Result {
     let exclusive = if queue["exclusive"] == true { ", exclusive and so never mirrored" } else { "" };
     state.push(format!("Type: {}, {durability}{exclusive}", text(&queue["type"])));
     state.push(format!("Arguments: {}", queue["arguments"]));
-    for (field, meaning) in
-        [("messages_dying", "wait for their dead-letter target"), ("messages_damaged", "are damaged")]
-    {
+    if let Some(age_ms) = queue["oldest_message_age_ms"].as_u64() {
+        let spoken = |seconds| humantime::format_duration(std::time::Duration::from_secs(seconds));
+        let outlook =
+            queue["seconds_to_drain"].as_u64().map(|seconds| format!("empty in {}", spoken(seconds)));
+        let outlook = outlook.as_deref().unwrap_or("not draining");
+        state.push(format!("Next message: queued {} ago; {outlook}", spoken(age_ms / 1000)));
+    }
+    for (field, meaning) in [
+        ("messages_delayed", "wait for a retry"),
+        ("messages_dying", "wait for their dead-letter target"),
+        ("messages_damaged", "are damaged"),
+    ] {
         state.extend(
             queue[field]
                 .as_u64()

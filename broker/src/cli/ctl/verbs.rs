@@ -49,6 +49,9 @@ pub const VERB_OPTIONS: &[(&str, &str)] = &[
     ("exec", "--exec COMMAND"),
     ("vhost_pattern", "--vhost-pattern REGEX"),
     ("queue_pattern", "--queue-pattern REGEX"),
+    ("offset", "--offset N"),
+    ("routing_key", "--routing-key KEY"),
+    ("header", "--header NAME=VALUE"),
     ("minimal", "--minimal"),
 ];
 
@@ -131,6 +134,10 @@ verbs! {
     queues::quorum_status "QUEUE" [vhost] "List a queue's copies, and how far each mirror is behind" => "orders",
     queues::purge_queue "QUEUE" [vhost] "Drop a queue's ready messages" => "orders",
     queues::delete_queue "QUEUE" [vhost, if_empty, if_unused] "Delete a queue and its messages" => "orders --if-empty",
+
+    backlog::browse_queue "QUEUE [COLUMN...]" [vhost, offset, limit, routing_key, header] "Show messages, and change nothing" => "orders --offset 1000 --header region=eu",
+    backlog::move_messages "QUEUE TARGET..." [vhost, offset, limit, routing_key, header] "Move messages to another queue, or spread them over several" => "orders orders.1 orders.2",
+    backlog::redrive_queue "QUEUE" [vhost, offset, limit, routing_key, header] "Send dead letters back to the queues in which they died" => "orders.dead --limit 100",
 
     copies::sync_queue "QUEUE" [vhost] "Have a queue's new mirrors fetch its backlog, and wait for that" => "orders",
     copies::cancel_sync_queue "QUEUE" [vhost] "Undo sync_queue, where ha-sync-mode is manual" => "orders",

@@ -1,5 +1,7 @@
 //! The publishers and consumers of a run, and the messages between them.
 
+use std::io::Write;
+
 use anyhow::{Result, bail, ensure};
 use leveret_proto::amqp::{Method, Properties, RawTable, Table};
 use rand::RngCore;
@@ -9,6 +11,8 @@ use super::topology::Topology;
 use super::workload::{Part, Shape};
 use crate::cli::client::{Connection, Event, Unconfirmed};
 
+pub const GROUP_HEADER: &str = "group";
+const ID_SIZE: usize = 16;
 const BATCH_BYTES: usize = 64 * 1024;
 /// Bodies are slices of one random pool, each starting at another of this many places.
 const BODY_STARTS: usize = 256 * 1024;
@@ -17,7 +21,7 @@ const BODY_STARTS: usize = 256 * 1024;
 pub struct Messages {
     exchange: Vec<u8>,
     routing_keys: Vec<String>,
-    /// One encoding for each priority.
+    /// Used in turn, for the priorities and the groups.
     properties: Vec<Vec<u8>>,
     pool: Vec<u8>,
 }
@@ -26,12 +30,18 @@ impl Messages {
     pub fn new(topology: &Topology<'_>) -> Result<Self> {
         let shape = &topology.shape;
         let headers = (0..shape.headers).map(|index| (format!("header-{index}"), format!("value-{index}")));
-        let headers = Table::from_iter(headers).to_bytes();
-        let headers = (shape.headers > 0).then_some(RawTable::parse(&headers)?);
+        let headers = Table::from_iter(headers);
+        // It is the last of the properties in use, so each message can write its own over their end.
+        let message_id = shape.deduplicate.then_some(&[0; ID_SIZE][..]);
         let delivery_mode = Some(if shape.transient { 1 } else { 2 });
-        let properties = (0..=shape.priorities).map(|priority| {
-            let priority = (shape.priorities > 0).then_some(priority);
-            Properties { headers, delivery_mode, priority, ..Properties::default() }.to_bytes()
+        let properties = (0..shape.groups.max(u32::from(shape.priorities) + 1)).map(|turn| {
+            let priority = (shape.priorities > 0).then_some((turn % (u32::from(shape.priorities) + 1)) as u8);
+            let mut headers = headers.clone();
+            turn.checked_rem(shape.groups)
+                .inspect(|group| headers.set(GROUP_HEADER, format!("group-{group}")));
+            let headers = headers.to_bytes();
+            let headers = RawTable::parse(&headers).ok().filter(|_| !headers.is_empty());
+            Properties { headers, delivery_mode, priority, message_id, ..Properties::default() }.to_bytes()
         });
         let mut pool = vec![0; BODY_STARTS + shape.size];
         rand::rng().fill_bytes(&mut pool);
@@ -52,6 +62,7 @@ pub struct Publisher {
     queue: usize,
     priority: usize,
     body_start: usize,
+    own_properties: Vec<u8>,
 }
 
 impl Publisher {
@@ -62,7 +73,15 @@ impl Publisher {
         }
         let (queue, body_start) =
             (index * shape.queues / shape.publishers, rand::random_range(0..BODY_STARTS));
-        Ok(Self { connection, shape, unconfirmed: Unconfirmed::default(), queue, priority: 0, body_start })
+        Ok(Self {
+            connection,
+            shape,
+            unconfirmed: Unconfirmed::default(),
+            queue,
+            priority: 0,
+            body_start,
+            own_properties: Vec::new(),
+        })
     }
 
     fn window_is_open(&self) -> bool {
@@ -79,12 +98,19 @@ impl Publisher {
             if self.shape.messages_per_write == 0 { u64::MAX } else { self.shape.messages_per_write as u64 };
         for _ in 0..allowed.min(per_write) {
             let due = due(tally.counts.published);
+            let mut properties = &messages.properties[self.priority];
+            if self.shape.deduplicate {
+                self.own_properties.clone_from(properties);
+                self.own_properties.truncate(properties.len() - ID_SIZE);
+                write!(self.own_properties, "{:0ID_SIZE$x}", tally.counts.published).expect("a vector grows");
+                properties = &self.own_properties;
+            }
             let outbox = &mut self.connection.outbox;
             let before = outbox.len();
             let body = outbox.publish(
                 &messages.exchange,
                 messages.routing_keys[self.queue].as_bytes(),
-                &messages.properties[self.priority],
+                properties,
                 &messages.pool[self.body_start..][..self.shape.size],
             );
             if let Some(stamp) = body.first_chunk_mut::<STAMP_SIZE>() {

@@ -101,6 +101,12 @@ impl<'a> Topology<'a> {
         if self.shape.priorities > 0 {
             arguments.set("x-max-priority", i32::from(self.shape.priorities));
         }
+        if self.shape.groups > 0 {
+            arguments.set("x-group-header", super::clients::GROUP_HEADER);
+        }
+        if self.shape.deduplicate {
+            arguments.set("x-message-deduplication", true);
+        }
         self.options
             .queue_arguments
             .iter()

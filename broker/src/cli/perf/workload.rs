@@ -83,6 +83,11 @@ shape! {
     priorities: u8 = 0,
     /// Add this many string headers to each message
     headers: u16 = 0,
+    /// Set x-group-header, and publish to this many groups in turn
+    groups: u32 = 0,
+    /// Set x-message-deduplication, and give each message an id of its own
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    deduplicate: bool = false,
     /// The most messages in one write; 0 is as many as fit in 64 KiB
     messages_per_write: usize = 0,
     /// Publish with delivery mode 1
