@@ -122,7 +122,7 @@ fn fixture() -> String {
         "parameters": [{"vhost": "home", "component": "operator_policy", "name": "p", "value": policy}],
         "policies": [policy],
         "exchanges": [{"vhost": "home", "name": "e", "type": "topic"}],
-        "queues": [{"vhost": "home", "name": "q"}],
+        "queues": [{"vhost": "home", "name": "q"}, {"vhost": "home", "name": "q2"}],
         "bindings": [{"vhost": "home", "source": "e", "destination": "q", "destination_type": "queue", "routing_key": "k"}],
     })
     .to_string()

@@ -18,7 +18,7 @@ use bytes::Bytes;
 pub use client::Client;
 use leveret_proto::{
     NodeId, QueueId,
-    queue::{Counts, DirectReply, Inspect, Run, reply::Answer, request},
+    queue::{DirectReply, Run, reply::Answer, request},
 };
 use leveret_storage::{Journal, JournalError, disk::Folder};
 use tokio::{
@@ -108,28 +108,6 @@ impl Cluster {
             Some(Event::Replied(_, result)) => result,
             _ => Err(Failure::Unavailable),
         }
-    }
-
-    /// The present counts of those queues whose leaders answer in time.
-    pub async fn counts(&self, queues: &[QueueId], patience: Duration) -> HashMap<QueueId, Counts> {
-        let (mut client, mut counts) = (self.client(), HashMap::new());
-        for queue in queues {
-            client.request(*queue, request::Kind::Inspect(Inspect { renew: false }), Some(Token(queue.0)));
-        }
-        client.flush();
-        let collect = async {
-            let mut unanswered = queues.len();
-            while unanswered > 0 {
-                for event in client.events().await {
-                    unanswered -= 1;
-                    if let Event::Replied(Token(queue), Ok(Answer::Counts(answer))) = event {
-                        counts.insert(QueueId(queue), answer);
-                    }
-                }
-            }
-        };
-        drop(timeout(patience, collect).await);
-        counts
     }
 
     /// Every queue that this node leads. Asks no other node, and waits for no disk.
