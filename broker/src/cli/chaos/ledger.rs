@@ -11,7 +11,7 @@ use crate::cli::client::Unconfirmed;
 const TIMELINE_STEP: Duration = Duration::from_millis(50);
 
 /// One publishing connection. A node that comes back gets a new one.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct PublisherId(pub usize);
 
 /// One send of one message.

@@ -17,8 +17,9 @@ pub fn render(title: &str, report: &Report) -> String {
         if report.passed { ("held", "Every promise held") } else { ("broken", "A promise was broken") };
     let violations: String =
         report.violations.iter().map(|text| format!("<li>{}</li>", encode_text(text))).collect();
-    let totals =
-        report.rows().map(|(label, value)| format!("<div><dt>{label}</dt><dd>{value}</dd></div>")).concat();
+    let totals = String::from_iter(
+        report.rows().iter().map(|(label, value)| format!("<div><dt>{label}</dt><dd>{value}</dd></div>")),
+    );
     let faults = (1..).zip(&report.faults).map(|(number, fault)| {
         let [at, pause, full] =
             [Some(fault.at_seconds), fault.pause_seconds, fault.full_copies_seconds].map(seconds);
