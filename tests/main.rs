@@ -2,10 +2,10 @@
 
 mod cluster;
 mod commands;
-pub mod features;
+mod features;
 #[path = "fuzz/seeded.rs"]
 pub mod fuzz;
-mod harness;
+pub mod harness;
 mod protocol;
 #[cfg(target_os = "linux")]
 mod soak;
