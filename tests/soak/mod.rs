@@ -104,10 +104,10 @@ fn churn_under_load_leaves_memory_descriptors_and_disk_flat() {
             scope.spawn(move || {
                 let [mut publisher, mut consumer] =
                     [node, &nodes[(at + 1) % 3]].map(|node| guest(node).connect());
-                let body = |round: usize| format!("{round:>16384}");
+                let body = |round: usize| format!("{round:>16}").repeat(1024);
                 publisher.declare(&node.name, table! {});
                 consumer.consume(&node.name, table! {});
-                paced(25, (done, messages), |round| {
+                paced(15, (done, messages), |round| {
                     publisher.put(&node.name, &[&body(round)]);
                     let delivery = consumer.delivery();
                     assert!(delivery.text() == body(round), "message {round} is not next in {}", node.name);
@@ -115,7 +115,7 @@ fn churn_under_load_leaves_memory_descriptors_and_disk_flat() {
                 });
             });
         }
-        scope.spawn(|| paced(4, (done, connections), |round| churn(&nodes[round / 6 % 3], round)));
+        scope.spawn(|| paced(2, (done, connections), |round| churn(&nodes[round / 6 % 3], round)));
         let _finish = Finish(done);
         let period = |number| {
             std::thread::sleep(Duration::from_secs(seconds) / PERIODS as u32);

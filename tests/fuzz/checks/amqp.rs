@@ -5,6 +5,7 @@ use leveret_proto::amqp::{
 
 /// Whatever is accepted encodes to something that means the same, and a frame does not depend on what follows.
 pub fn frames(mut input: &[u8]) {
+    tables(input);
     while let Ok(Some((frame, length))) = Frame::parse(input, 4096) {
         let mut encoded = Vec::new();
         frame.write(&mut encoded);
@@ -88,7 +89,7 @@ pub fn frame_seeds() -> Vec<Vec<u8>> {
     };
     write_content(&mut conversation, 1, &properties.to_bytes(), b"body", 4096);
     write_heartbeat(&mut conversation);
-    let (mut seeds, mut rest) = (vec![conversation.clone()], &conversation[..]);
+    let (mut seeds, mut rest) = (vec![conversation.clone(), headers], &conversation[..]);
     while let Ok(Some((frame, length))) = Frame::parse(rest, 0) {
         seeds.push(frame.payload.to_vec());
         rest = &rest[length..];
