@@ -18,8 +18,6 @@ use std::{
 
 use world::World;
 
-const MAX_FAILURES: usize = 10;
-
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("SEEDS") else { return 0..200 };
     let number = |text: &str| text.parse::<u64>().expect("SEEDS is a number or FROM..TO");
@@ -30,20 +28,14 @@ fn seeds() -> Range<u64> {
 #[test]
 fn promises_hold_under_faults_and_the_cluster_heals() {
     let (seeds, mut confirmed, mut faults) = (seeds(), 0, 0);
-    let mut failed = Vec::new();
     for seed in seeds.clone() {
         let mut world = World::new(seed, seeds.end - seeds.start == 1);
         let outcome = catch_unwind(AssertUnwindSafe(|| world.run()));
-        if outcome.is_err() {
-            println!("failed at {} ms: replay it with SEEDS={seed}", world.now);
-            failed.push(seed);
-            assert!(failed.len() < MAX_FAILURES, "seeds {failed:?} failed");
-        }
+        assert!(outcome.is_ok(), "failed at {} ms: replay it with SEEDS={seed}", world.now);
         confirmed += world.promises.confirmed_count();
         faults += world.faults.count;
     }
     println!("seeds {seeds:?}: {faults} faults, {confirmed} confirmed messages");
-    assert!(failed.is_empty(), "seeds {failed:?} failed");
     assert!(confirmed > 0 && faults > 0);
 }
 

@@ -20,7 +20,8 @@ impl State {
             return Ok(());
         }
         exchange.delay_queue = Some(id);
-        let spec = QueueSpec { durable: exchange.spec.durable, ..QueueSpec::default() };
+        // Whatever the exchange is, so that its messages wait on disk and last as long as it does.
+        let spec = QueueSpec { durable: true, ..QueueSpec::default() };
         let mut settings = QueueSettings::resolve(&spec, &Table::new());
         (settings.mirroring.copies, settings.mirroring.locator) = (Copies::Exactly(2), Locator::Balanced);
         settings.delays_for = Some(name.clone());
@@ -36,22 +37,14 @@ impl State {
         Ok(())
     }
 
-    /// An exchange can go in many ways, and takes its queue along. A transient queue can also go first.
-    pub(super) fn match_delay_queues(&mut self, changes: &mut Changes) {
+    /// An exchange can go in many ways, and takes its queue along.
+    pub(super) fn drop_stray_delay_queues(&mut self, changes: &mut Changes) {
         for (id, (vhost, name)) in self.delay_queues.clone() {
             let exchange = self.vhosts.get(&vhost).and_then(|vhost| vhost.exchanges.get(&name));
-            let owner = exchange
-                .filter(|exchange| exchange.delay_queue == Some(id))
-                .map(|exchange| exchange.spec.clone());
-            match owner {
-                Some(_) if self.queues.contains_key(&id) => continue,
-                Some(spec) => {
-                    self.vhosts[&vhost].exchanges[&name].delay_queue = None;
-                    _ = self.declare_exchange(&vhost, &name, &spec, changes);
-                }
-                None => self.delete_queue(id, changes),
+            if exchange.is_none_or(|exchange| exchange.delay_queue != Some(id)) {
+                self.delete_queue(id, changes);
+                self.delay_queues.remove(&id);
             }
-            self.delay_queues.remove(&id);
         }
     }
 }

@@ -129,7 +129,7 @@ impl State {
                 steps.iter().for_each(|(queue, version, step)| self.step(*queue, *version, step, changes));
             }
         }
-        self.match_delay_queues(changes);
+        self.drop_stray_delay_queues(changes);
         Ok(())
     }
 
