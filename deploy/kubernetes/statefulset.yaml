@@ -83,6 +83,8 @@ spec:
             # The volume's top folder belongs to root, and the node keeps its own folder private.
             - name: LEVERET_DATA_DIR
               value: /var/lib/leveret/data
+            - name: LEVERET_DISK_FREE_LIMIT
+              value: 2GB
             - name: LEVERET_PROMETHEUS_LISTEN
               value: 0.0.0.0:15692
           ports:

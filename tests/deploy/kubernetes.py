@@ -141,4 +141,12 @@ def try_out(site: Site, binary: Path) -> None:
     first.ctl("forget_cluster_node", extra.name)
     client.await_flow(f"{extra.name} has left")
     client.stop()
+
+    for pod in pods:
+        pod.container.kill()
+    for pod in pods:
+        pod.start()
+    for pod in pods:
+        pod.await_ready()
+    note("all pods were killed at once, and have found each other on new addresses")
     client.expect_backlog(client.confirmed)
