@@ -48,16 +48,19 @@ function unlessRefused(error) {
   throw error;
 }
 
-/** @param {import('./shell.js').Visit} own */
-async function loadAll(own) {
+/** @param {import('./shell.js').Visit} own @param {boolean} onlyPage */
+async function loadAll(own, onlyPage) {
   state.user ??= await get('whoami');
   own.page ??= openPage(currentSteps());
   const { load } = own.page;
-  const [shared, [outcome]] = await Promise.all([loadShared(), Promise.allSettled([(async () => load())()])]);
+  const [shared, [outcome]] = await Promise.all([
+    onlyPage ? null : loadShared(),
+    Promise.allSettled([(async () => load())()]),
+  ]);
   return { shared, outcome };
 }
 
-async function poll() {
+async function poll(onlyPage = false) {
   clearTimeout(timer);
   const own = ++round;
   if (!hasLogin()) {
@@ -66,16 +69,19 @@ async function poll() {
     return;
   }
   try {
-    const { shared, outcome } = await loadAll(visit);
+    const { shared, outcome } = await loadAll(visit, onlyPage);
     // A later round has overtaken this one.
     if (own !== round) return;
-    Object.assign(state, shared);
+
     Object.assign(
       visit,
       outcome.status === 'fulfilled' ? { data: outcome.value, error: null } : { error: outcome.reason },
     );
-    contact = { at: Date.now(), error: null };
-    recordOverview(shared.overview);
+    if (shared) {
+      Object.assign(state, shared);
+      contact = { at: Date.now(), error: null };
+      recordOverview(shared.overview);
+    }
   } catch (error) {
     if (own !== round) return;
     if (hasStatus(error, 401)) {
@@ -96,12 +102,13 @@ addEventListener('hashchange', () => {
     scrollTo(0, 0);
     document.querySelector('main')?.focus({ preventScroll: true });
   }
-  void poll();
+  // A search or a click need not wait for the whole cluster to be surveyed again.
+  void poll(!contact.error && Date.now() - contact.at < REFRESH_MS);
 });
 addEventListener('keydown', shortcut);
 document.addEventListener('visibilitychange', () => document.hidden || poll());
 signals.addEventListener('redraw', draw);
-signals.addEventListener('refresh', poll);
+signals.addEventListener('refresh', () => poll());
 
 applyTheme();
 draw();

@@ -63,10 +63,11 @@ function update(element, shape) {
     else element.setAttribute(name, value === true ? '' : String(value));
   }
   // A link or the Back button may change what a field stands for.
-  const { value } = shape.attributes;
+  const { value, selected } = shape.attributes;
   if (element instanceof HTMLInputElement && value !== before.value && element !== document.activeElement) {
     element.value = String(value ?? '');
   }
+  if (element instanceof HTMLOptionElement && selected && !before.selected) element.selected = true;
   patch(element, shape.children);
 }
 

@@ -24,7 +24,7 @@ function hexDump(body) {
     const row = [...body.subarray(at, at + 16)];
     const digits = row.map((byte) => byte.toString(16).padStart(2, '0')).join(' ');
     const letters = row.map((byte) => (byte >= 32 && byte < 127 ? String.fromCodePoint(byte) : '.')).join('');
-    rows.push(`${at.toString(16).padStart(6, '0')}  ${digits.padEnd(47)}  ${letters}`);
+    rows.push(`${at.toString(16).padStart(4, '0')}  ${digits.padEnd(47)}  ${letters}`);
   }
   return rows.join('\n');
 }

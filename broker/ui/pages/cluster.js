@@ -132,8 +132,9 @@ function eventView({ at_ms, kind, node, queues }) {
   return h('li', { class: tone }, h('span', say(node, count(queues, 'queue'))), h('time', time(at_ms)));
 }
 
-function subtitle() {
-  const { syncing = 0, moving = 0, queues = 0 } = state.cluster ?? {};
+/** @param {number} queues */
+function subtitle(queues) {
+  const { syncing = 0, moving = 0 } = state.cluster ?? {};
   const up = state.nodes.filter((node) => node.running).length;
   return [
     `${up} of ${count(state.nodes.length, 'node')} up`,
@@ -147,7 +148,7 @@ function subtitle() {
 
 /** @param {[Paged<Queue>, ClusterEvent[], Map<string, Verdict>]} data */
 const view = ([list, events, verdicts]) => [
-  heading('Cluster', subtitle(), may('administrator') && button('Rebalance', askToRebalance)),
+  heading('Cluster', subtitle(list.total_count), may('administrator') && button('Rebalance', askToRebalance)),
   nodeCards((node) => nodeFooter(node, verdicts.get(node.name))),
   h(
     'div.columns.with-side',

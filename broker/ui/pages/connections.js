@@ -1,6 +1,6 @@
 import { get, path, remove } from '../core/api.js';
 import { h } from '../core/dom.js';
-import { bytes, count, duration, number, time } from '../core/format.js';
+import { bytes, count, number, time } from '../core/format.js';
 import { go, parameter } from '../core/route.js';
 import { may, state } from '../core/state.js';
 import { Chart } from '../parts/chart.js';
@@ -122,7 +122,7 @@ export function connectionPage(name) {
             Since: time(connection.connected_at),
             TLS: connection.ssl_protocol ?? 'no',
             Certificate: connection.peer_cert_subject,
-            Heartbeat: connection.timeout ? duration(connection.timeout * 1000) : 'off',
+            Heartbeat: connection.timeout ? `${connection.timeout} s` : 'off',
             'Largest frame': bytes(connection.frame_max),
             Client: pairs(client),
           }),

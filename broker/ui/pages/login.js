@@ -1,7 +1,7 @@
 import { ApiError, explain, forgetLogin, logIn } from '../core/api.js';
 import { h } from '../core/dom.js';
 import { redraw, refresh, state } from '../core/state.js';
-import { closeDialog } from '../parts/dialog.js';
+import { closeDialog, dismissNote } from '../parts/dialog.js';
 import { input, submitting } from '../parts/fields.js';
 import { forgetOverview } from './overview.js';
 
@@ -13,6 +13,7 @@ export function logOut(reason = '') {
   forgetOverview();
   Object.assign(state, { user: null, overview: null, cluster: null, nodes: [] });
   closeDialog();
+  dismissNote();
   refresh();
   document.querySelector('input')?.focus();
 }

@@ -224,7 +224,7 @@ export function queuePage(vhost, name) {
     return [
       heading(
         name,
-        [link('Queue', 'queues'), ` in vhost ${vhost} `, copiesBadge(queue), ' ', kind],
+        [link('Queue', 'queues'), ` in vhost ${vhost} `, copiesBadge(queue, ' copies'), ' ', kind],
         button('Publish', () => askToPublish(vhost, '', name)),
         button('Move', () => askToTransfer(queue, 'move', browsingFilter())),
         button('Redrive', () => askToTransfer(queue, 'redrive', browsingFilter())),

@@ -121,7 +121,7 @@ function askToDelete(name) {
 const detailsOf = ([user, access]) => [
   heading(
     user.name,
-    [link('User', 'users'), ' ', tagBadges(user)],
+    [link('User', 'users'), ' · ', tagBadges(user)],
     button('Edit', () => askForUser(user)),
     button('Delete', () => askToDelete(user.name), 'danger'),
   ),

@@ -31,7 +31,7 @@ function deathBadge(headers) {
 function messageView(message, index, vhost) {
   const { kind, text, shownBytes } = readable(message);
   const { headers = {}, ...properties } = message.properties;
-  const gist = kind === 'binary' ? text.slice(8, 55) : text.slice(0, 300).replace(/\s+/g, ' ');
+  const gist = kind === 'binary' ? text.slice(6, 53) : text.slice(0, 300).replace(/\s+/g, ' ');
   return h(
     'details.message',
     { open: index === 0 },

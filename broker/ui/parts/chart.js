@@ -9,7 +9,7 @@ import { card } from './elements.js';
 /** @typedef {{at: number, values: (number | undefined)[]}} Sample */
 
 /** The axis is the shortest of these that holds all samples. */
-const SPANS_MS = [60_000, 120_000, 300_000, 600_000];
+const SPANS_MS = [10_000, 30_000, 60_000, 120_000, 300_000, 600_000];
 /** A line is not drawn across a longer silence. */
 const GAP_MS = 8000;
 const SIZE = 100;
@@ -58,6 +58,8 @@ export class Chart {
     const span = SPANS_MS.find((length) => length >= end - (samples[0]?.at ?? 0)) ?? Math.max(...SPANS_MS);
     const top = ceiling(Math.max(0, ...samples.flatMap((sample) => sample.values.map((value) => value ?? 0))));
     const x = (/** @type {Sample} */ sample) => SIZE * (1 - (end - sample.at) / span);
+    /** @param {Sample} sample @param {number} value */
+    const place = (sample, value) => `${x(sample).toFixed(2)} ${(SIZE * (1 - value / top)).toFixed(2)}`;
     const pointed = pointer === null ? undefined : samples.find((sample) => x(sample) >= pointer * SIZE);
     const shown = pointed ?? samples.at(-1);
 
@@ -66,8 +68,7 @@ export class Chart {
         const [value, before] = [sample.values[index], samples[at - 1]];
         if (value === undefined) return '';
         const isJoined = before?.values[index] !== undefined && sample.at - before.at < GAP_MS;
-        const point = `${x(sample).toFixed(2)} ${(SIZE * (1 - value / top)).toFixed(2)}`;
-        return isJoined ? `L${point}` : `M${point}h0`;
+        return (isJoined ? 'L' : 'M') + place(sample, value);
       });
     const track = (/** @type {PointerEvent} */ event) => this.#point(event);
     return card(
@@ -97,6 +98,12 @@ export class Chart {
           },
           [0, SIZE / 2, SIZE].map((y) => h('line', { x1: 0, x2: SIZE, y1: y, y2: y })),
           names.map((_, index) => h('path', { class: `series-${index}`, d: line(index).join('') })).toReversed(),
+          shown?.values
+            .map(
+              (value, index) =>
+                value !== undefined && h('path.dot', { class: `series-${index}`, d: `M${place(shown, value)}h0` }),
+            )
+            .toReversed(),
           pointed && h('line.cursor', { x1: x(pointed), x2: x(pointed), y1: 0, y2: SIZE }),
         ),
         h('div.x-axis', h('span', `${duration(span)} ago`), h('span', shown && time(shown.at))),

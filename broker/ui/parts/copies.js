@@ -30,11 +30,11 @@ export function shortfall(queue) {
   return `has ${queue.copies_wanted - queue.copies_missing} of ${count(queue.copies_wanted, 'copy')}: ${reasons}`;
 }
 
-/** @param {Queue} queue */
-export function copiesBadge({ state, copies_wanted, copies_missing }) {
+/** @param {Queue} queue @param {string} [unit] where no column's title says it */
+export function copiesBadge({ state, copies_wanted, copies_missing }, unit = '') {
   if (state === 'down') return badge('down', 'bad');
   if (copies_wanted === 1) return badge('1 copy');
-  return badge(`${copies_wanted - copies_missing} of ${copies_wanted}`, copies_missing ? 'warn' : 'good');
+  return badge(`${copies_wanted - copies_missing} of ${copies_wanted}${unit}`, copies_missing ? 'warn' : 'good');
 }
 
 /** @param {Copy} copy */

@@ -28,13 +28,13 @@ let note = null;
 /** An error stays until it is dismissed. @param {string} text */
 export function tell(text, isError = false) {
   const own = (note = { text, isError });
-  if (!isError) setTimeout(() => note === own && dismiss(), NOTE_MS);
+  if (!isError) setTimeout(() => note === own && dismissNote(), NOTE_MS);
   state.actions += 1;
   refresh();
   redraw();
 }
 
-function dismiss() {
+export function dismissNote() {
   note = null;
   redraw();
 }
@@ -94,7 +94,7 @@ export function dialogView() {
   const cancel = (busy && stop) || (action && !busy ? 'Cancel' : 'Close');
   return h(
     'dialog',
-    { key, 'aria-labelledby': 'dialog-title', oncancel: closeDialog },
+    { key, 'aria-labelledby': 'dialog-title', onclose: () => open?.key === key && closeDialog() },
     h(
       'form',
       { onsubmit: submitted },
@@ -119,6 +119,6 @@ export const noteView = () =>
         'div.note',
         { class: note.isError && 'bad' },
         h('span', note.text),
-        h('button.small', { onclick: dismiss }, 'Dismiss'),
+        h('button.small', { onclick: dismissNote }, 'Dismiss'),
       ),
   );

@@ -49,12 +49,16 @@ function settings(change) {
 /** @param {Effect} effect @param {string} vhost */
 export function effectView(effect, vhost) {
   const { queues, exchanges, outranked } = effect;
+  const affected = [
+    queues.length && count(queues.length, 'queue'),
+    exchanges.length && count(exchanges.length, 'exchange'),
+  ];
   const isIdle = !queues.length && !exchanges.length;
   return [
     risks(effect).map((risk) => notice('warn', risk)),
     isIdle
       ? empty('Nothing would change', 'No queue or exchange that exists now would get other settings.')
-      : h('p.more', `${count(queues.length, 'queue')} and ${count(exchanges.length, 'exchange')} would change.`),
+      : h('p.more', `${affected.filter(Boolean).join(' and ')} would change.`),
     shortTable(
       [
         { title: 'Queue', cell: ({ name }) => queueLink({ vhost, name }) },

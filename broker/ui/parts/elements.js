@@ -52,11 +52,15 @@ export function facts(entries, kind = 'facts') {
 /** @param {Record<string, Child>} entries */
 export const figures = (entries) => facts(entries, 'figures');
 
+/** With room to wrap. @param {unknown} value */
+const spaced = (value) =>
+  typeof value === 'object' ? JSON.stringify(value, null, 1).replace(/\n */g, ' ') : valueText(value);
+
 /** @param {Table} table */
 export const pairs = (table) =>
   h(
     'span.pairs',
-    Object.entries(table).map(([name, value]) => h('code', muted(name, ' = '), valueText(value))),
+    Object.entries(table).map(([name, value]) => h('code', muted(name, ' = '), spaced(value))),
   );
 
 /** @param {Record<string, boolean | undefined>} all */

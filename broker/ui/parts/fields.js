@@ -71,6 +71,6 @@ export function pairsField(label, name, presets = {}, text = '') {
       `+ ${title}`,
     ),
   );
-  const rows = Math.max(chips.length ? 4 : 2, text.split('\n').length + 1);
+  const rows = Math.max(chips.length ? 5 : 2, text.split('\n').length + 1);
   return textArea(label, name, { rows, placeholder: 'name = value' }, chips.length > 0 && h('span.pairs', chips), text);
 }

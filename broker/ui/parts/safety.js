@@ -84,10 +84,12 @@ export function safetyView({ worst, thinnest }) {
     );
   const lacking = worst.items.filter((queue) => queue.copies_missing > 0 || queue.state === 'down');
   const down = lacking.filter((queue) => queue.state === 'down');
-  // The list is exact unless it is full. Only then do the cluster's counts, from another moment, stand in.
+  // The cluster's counts go beyond this page of the list, and include the unlisted queues of delayed exchanges.
   const isFull = lacking.length === MOST_COUNTED;
-  const short = Math.max(lacking.length, (isFull && state.cluster?.short_of_copies) || 0);
-  const [tone, text] = verdict(Math.max(down.length, (isFull && state.cluster?.down) || 0), short);
+  const short = Math.max(lacking.length, state.cluster?.short_of_copies ?? 0);
+  const [tone, text] = verdict(Math.max(down.length, state.cluster?.down ?? 0), short);
+  const unlisted = isFull ? 0 : Math.min(short - lacking.length, (state.cluster?.queues ?? 0) - worst.total_count);
+  const unnamed = (isFull ? short : lacking.length) - MOST_NAMED;
   const named = [...new Set([...down.toReversed(), ...lacking.toReversed()])].slice(0, MOST_NAMED);
   const troubles = nodeTroubles();
   return h(
@@ -102,8 +104,9 @@ export function safetyView({ worst, thinnest }) {
       'ul',
       troubles,
       named.map((queue) => h('li', queueLink(queue), ` ${shortfall(queue)}.`)),
-      short > named.length &&
-        h('li', h('a', { href: `${address('queues')}?sort=-copies_missing` }, `${number(short - named.length)} more`)),
+      unlisted > 0 &&
+        h('li', `That includes ${count(unlisted, 'queue')} in which a delayed exchange keeps its messages.`),
+      unnamed > 0 && h('li', h('a', { href: `${address('queues')}?sort=-copies_missing` }, `${number(unnamed)} more`)),
       unmirrored(thinnest),
       !worst.total_count && h('li', 'Connect a client, or add one under ', link('Queues', 'queues'), '.'),
     ),
