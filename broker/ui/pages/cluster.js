@@ -4,7 +4,7 @@ import { count, time } from '../core/format.js';
 import { may, state } from '../core/state.js';
 import { COPY_COLUMNS, copiesBadge, copyMark } from '../parts/copies.js';
 import { ask, confirm, tell } from '../parts/dialog.js';
-import { badge, button, card, empty, heading, link, muted, notice, queueLink } from '../parts/elements.js';
+import { badge, button, card, empty, heading, link, muted, notice, placedQueueLink } from '../parts/elements.js';
 import { nodeCards, sortedNodes } from '../parts/nodes.js';
 import { listView, loadList, PAGE_SIZE, shortTable } from '../parts/table.js';
 
@@ -104,7 +104,7 @@ async function askToRebalance() {
       h('p', 'Each keeps serving while it moves. The leader is named first.'),
       shortTable(
         [
-          { title: 'Queue', cell: (move) => move.name },
+          { title: 'Queue', cell: placedQueueLink },
           { title: 'From', cell: (move) => placement(move.from) },
           { title: 'To', cell: (move) => placement(move.to) },
         ],
@@ -158,11 +158,7 @@ const view = ([list, events, verdicts]) => [
         noun: 'queues',
         list,
         columns: [
-          {
-            title: 'Queue',
-            sort: 'name',
-            cell: (queue) => [queueLink(queue), queue.vhost !== '/' && muted(` in ${queue.vhost}`)],
-          },
+          { title: 'Queue', sort: 'name', cell: placedQueueLink },
           { title: 'Copies', sort: 'copies_missing', kind: 'number wide', cell: copiesBadge },
           ...sortedNodes()
             .filter((node) => !node.witness)

@@ -13,6 +13,8 @@ import { attempt } from './dialog.js';
 export const link = (text, ...steps) => h('a', { href: address(...steps) }, text);
 /** @param {Named} queue */
 export const queueLink = ({ vhost, name }) => link(name, 'queues', vhost, name);
+/** For lists that mix vhosts and have no column for them. @param {Named} queue */
+export const placedQueueLink = (queue) => [queueLink(queue), queue.vhost !== '/' && muted(` in ${queue.vhost}`)];
 /** The default exchange's name is empty, which a path cannot hold. @param {string} name */
 export const exchangeName = (name) => name || 'amq.default';
 /** @param {Named} exchange */

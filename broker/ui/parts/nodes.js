@@ -1,7 +1,7 @@
 // A node's health at a glance.
 
 import { h } from '../core/dom.js';
-import { bytes, count, duration, number } from '../core/format.js';
+import { bytes, duration, number } from '../core/format.js';
 import { state } from '../core/state.js';
 import { badge, facts, muted } from './elements.js';
 
@@ -44,7 +44,7 @@ function nodeCard(node, footer) {
           `Nothing is heard from ${node.cluster_address}. Check its process and its network. It rejoins by itself.`,
         )
       : facts({
-          Queues: share && [`leads ${number(share.leads)}`, muted(`, holds ${count(share.copies, 'copy')}`)],
+          Queues: share && [`leads ${number(share.leads)}`, muted(`, holds ${number(share.copies)}`)],
           Connections: number(node.connections),
           Memory: [bytes(node.mem_used), muted(` of ${bytes(node.mem_limit)}`)],
           'Free disk': bytes(node.disk_free),

@@ -16,7 +16,10 @@ export function askToPublish(vhost, exchange, queue) {
     body: () => [
       queue === undefined && input('Routing key', 'routing_key'),
       textArea('Body', 'payload', { rows: 6 }),
-      row(pairsField('Headers', 'headers'), pairsField('Properties, such as content_type', 'properties')),
+      row(
+        pairsField('Headers', 'headers'),
+        textArea('Properties', 'properties', { rows: 2, placeholder: 'content_type = text/plain' }),
+      ),
       select('The body is', 'payload_encoding', { string: 'text', base64: 'base64' }),
       checkbox('Persistent', 'persistent', true),
     ],

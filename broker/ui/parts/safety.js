@@ -6,7 +6,7 @@ import { count, number } from '../core/format.js';
 import { address } from '../core/route.js';
 import { may, state } from '../core/state.js';
 import { COPY_COLUMNS, shortfall } from './copies.js';
-import { link, queueLink } from './elements.js';
+import { link, placedQueueLink } from './elements.js';
 
 /** @import { Paged, Queue } from '../core/types.js' */
 /** @typedef {{worst: Paged<Queue>, thinnest: Paged<Queue>}} Safety */
@@ -103,7 +103,7 @@ export function safetyView({ worst, thinnest }) {
     h(
       'ul',
       troubles,
-      named.map((queue) => h('li', queueLink(queue), ` ${shortfall(queue)}.`)),
+      named.map((queue) => h('li', placedQueueLink(queue), ` ${shortfall(queue)}.`)),
       unlisted > 0 &&
         h('li', `That includes ${count(unlisted, 'queue')} in which a delayed exchange keeps its messages.`),
       unnamed > 0 && h('li', h('a', { href: `${address('queues')}?sort=-copies_missing` }, `${number(unnamed)} more`)),

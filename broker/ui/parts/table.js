@@ -4,6 +4,7 @@ import { ApiError, get, search } from '../core/api.js';
 import { h } from '../core/dom.js';
 import { number } from '../core/format.js';
 import { addressWith, parameter, setParameters } from '../core/route.js';
+import { state } from '../core/state.js';
 import { button, empty, muted } from './elements.js';
 import { options } from './fields.js';
 
@@ -17,6 +18,7 @@ import { options } from './fields.js';
 
 export const PAGE_SIZE = 50;
 const TYPING_PAUSE_MS = 150;
+const VHOSTS_KEPT_MS = 15_000;
 
 /** @param {Column<never>} column */
 function headerCell({ title, sort, kind }) {
@@ -66,9 +68,19 @@ export async function loadList(target, columns, usualSort = '') {
   }
 }
 
-/** @returns {Promise<string[]>} */
-export const loadVhostNames = async () =>
-  (await get('vhosts?columns=name')).map((/** @type {{name: string}} */ vhost) => vhost.name);
+/** @type {{occasion: string, names: string[]}} */
+let vhostNames = { occasion: '', names: [] };
+
+/** The API surveys every node for this, which each key of a search should not wait for. */
+export async function loadVhostNames() {
+  const occasion = JSON.stringify([state.user?.name, state.actions, Math.floor(Date.now() / VHOSTS_KEPT_MS)]);
+  if (occasion !== vhostNames.occasion) {
+    /** @type {{name: string}[]} */
+    const vhosts = await get('vhosts?columns=name');
+    vhostNames = { occasion, names: vhosts.map(({ name }) => name) };
+  }
+  return vhostNames.names;
+}
 
 let typing = 0;
 

@@ -16,6 +16,8 @@ async function fill(cluster, queue, count) {
 
 const lengths = (cluster, ...names) => Promise.all(names.map(async (name) => (await cluster.queue(name)).messages));
 
+const passFive = (call) => call.continue({ postData: { ...call.request().postDataJSON(), count: 5 } });
+
 module.exports = {
   async 'a queue named <script> is text wherever it shows, as are its headers and bodies'(tab, cluster) {
     const isInert = async () => assert.equal(await tab.page.locator('body script, img[src=x]').count(), 0);
@@ -77,6 +79,25 @@ module.exports = {
     await tab.act('Purge', {});
     assert.deepEqual(await lengths(cluster, 'source'), [0]);
     await tab.sees('No message matches');
+  },
+
+  async 'a long move shows its progress, and stops when it is told to'(tab, cluster) {
+    await Promise.all([cluster.declare('long'), cluster.declare('rest')]);
+    await fill(cluster, 'long', 30);
+    // Each call is cut to five messages, and the third is held until the move has been stopped.
+    const calls = [];
+
+    await tab.page.route('**/long/move', (call) => calls.push(call) !== 3 && passFive(call));
+    await tab.logIn('queues/%2F/long');
+    await tab.press('Move');
+    await tab.enter({ 'To queues': 'rest' });
+    await tab.press('Move', tab.dialog);
+    await tab.sees('Moved 10 messages.', tab.dialog);
+    await tab.press('Stop');
+    await passFive(await until('the third call is made', () => calls[2]));
+    await tab.sees('Stopped. Moved 15 messages.');
+    assert.deepEqual(await lengths(cluster, 'long', 'rest'), [15, 15]);
+    await tab.page.unrouteAll();
   },
 
   async 'dead letters say why they died, and go back by a redrive'(tab, cluster) {
