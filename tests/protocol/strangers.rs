@@ -66,7 +66,7 @@ fn configured_limits_are_offered_and_enforced() {
 }
 
 #[test]
-fn deep_tables_large_methods_and_endless_keys_are_refused() {
+fn deep_tables_large_methods_endless_keys_and_long_http_heads_are_refused() {
     let cluster = Cluster::start(1);
     let login = Login { frame_max: 0, ..guest(&cluster["n1"]) };
     let deep = (0..32).fold(Table::new(), |inner, _| table! { "in": inner });
@@ -77,6 +77,9 @@ fn deep_tables_large_methods_and_endless_keys_are_refused() {
     let keys = table! { "CC": vec![Value::from("key"); 4096] }.to_bytes();
     let refusal = login.connect().try_publish(("amq.topic", ""), &with_headers(&keys), b"").unwrap_err();
     assert!(refusal.text.contains("more than 4096 routing keys"), "{refusal:?}");
+    let most = table! { "CC": vec![Value::from("key"); 4095] }.to_bytes();
+    login.connect().publish(("amq.topic", ""), &with_headers(&most), "");
+    assert_eq!(cluster["n1"].request(Some(&"x".repeat(50_000)), "GET", "whoami", "").0, 431);
 }
 
 #[test]

@@ -38,7 +38,7 @@ async fn connection(stream: Stream, origin: Origin, _place: Place, router: Route
         router.call(request.map(with_deadline))
     });
     let mut server = http1::Builder::new();
-    server.timer(TokioTimer::new()).header_read_timeout(HEAD_PATIENCE).max_buf_size(MOST_HEAD_BYTES);
+    server.timer(TokioTimer::new()).header_read_timeout(HEAD_PATIENCE).max_header_size(MOST_HEAD_BYTES);
     drop(server.serve_connection(TokioIo::new(stream), service).with_upgrades().await);
 }
 

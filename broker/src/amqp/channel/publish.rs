@@ -24,6 +24,8 @@ use crate::{
 
 const MAX_CACHED_ROUTES: usize = 4096;
 const MAX_ROUTING_KEYS: usize = 4096;
+/// Matching so many keys or headers may take long, so the thread's other tasks move elsewhere.
+const LABORIOUS_HEADER_BYTES: usize = 8 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Address<'a> {
@@ -301,10 +303,15 @@ fn route(address: Address<'_>, properties: &Properties<'_>, session: &mut Sessio
             return Err(refusal!(AccessRefused, "cannot publish to internal {resource}"));
         }
     }
-    if cached.is_none() || keys.len() > 1 {
-        visitor.check_topics(Right::Write, exchange, &keys, &mut session.topic_patterns)?;
-    }
-    let targets = Arc::new(routing::route(&visitor.state, vhost, exchange, &keys, properties));
+    let mut find = || -> Result<_> {
+        if cached.is_none() || keys.len() > 1 {
+            visitor.check_topics(Right::Write, exchange, &keys, &mut session.topic_patterns)?;
+        }
+        Ok(Arc::new(routing::route(&visitor.state, vhost, exchange, &keys, properties)))
+    };
+    let is_laborious =
+        properties.headers.is_some_and(|headers| headers.as_bytes().len() > LABORIOUS_HEADER_BYTES);
+    let targets = if is_laborious { tokio::task::block_in_place(find) } else { find() }?;
     let is_delayed =
         || targets.queues.iter().any(|target| visitor.state.delay_queues.contains_key(&target.queue));
     if let Some(ms) = delay_of(properties).filter(|ms| *ms > MAX_DELAY_MS && is_delayed()) {
