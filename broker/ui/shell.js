@@ -1,6 +1,6 @@
 // What surrounds every page: navigation, the state of the contact with the node, the theme and the keys.
 
-import { explain, hasStatus } from './core/api.js';
+import { describe, explain, hasStatus } from './core/api.js';
 import { h } from './core/dom.js';
 import { time } from './core/format.js';
 import { address, currentSteps, go } from './core/route.js';
@@ -74,7 +74,7 @@ function lostContact({ at, error }) {
     { role: 'alert' },
     h(
       'span',
-      h('strong', hasStatus(error, 0) ? `${node} does not answer.` : explain(error)),
+      h('strong', hasStatus(error, 0) ? `${node} does not answer.` : describe(error)),
       at > 0 && ` What you see is from ${time(at)}.`,
       ' This page keeps trying.',
     ),

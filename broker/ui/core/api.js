@@ -92,10 +92,15 @@ export async function requireAbsent(target, what) {
   throw new Error(`${what} exists already. Choose another name.`);
 }
 
+/** What went wrong, as a sentence. @param {unknown} error */
+export function describe(error) {
+  const message = error instanceof Error ? error.message : String(error);
+  return message.charAt(0).toUpperCase() + message.slice(1).replace(/(?<![.!?])$/, '.');
+}
+
 /** What went wrong, and what to do next. @param {unknown} error */
 export function explain(error) {
-  const message = error instanceof Error ? error.message : String(error);
-  const sentence = message.charAt(0).toUpperCase() + message.slice(1).replace(/(?<![.!?])$/, '.');
+  const sentence = describe(error);
   if (hasStatus(error, 0)) return `${sentence} Check that it runs. If you made a change, see whether it took effect.`;
   if (hasStatus(error, 401)) return `${sentence} Ask an administrator for the tag or the permission.`;
   if (hasStatus(error, 404)) return 'Something that this names does not exist, or no longer does. Check the names.';
