@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use leveret_cluster::metadata::{DataFolder, state::Queue};
+use leveret_cluster::metadata::{DataFolder, SetAside, state::Queue};
 use tokio::time::timeout;
 
 use crate::{
@@ -48,22 +48,24 @@ impl Host {
         tokio::spawn(async move {
             let mut intent = host.while_stopped().await?;
             let before = intent.peers.clone();
-            // A node without a secret would fail only once its data is gone.
             ensure!(
                 host.has_secret(),
                 "this node has no cluster secret: set LEVERET_CLUSTER_SECRET and restart it"
             );
+            let mut former = None;
             if !host.visit(&intent, async |node| is_member_with(node, &address).await).await? {
-                DataFolder::erase(&host.data_dir)?;
+                former = Some(SetAside::new(&host.data_dir)?);
                 intent.peers = vec![address.clone()];
             }
             if let Ok(node) = host.start(&mut intent).await
                 && is_current(&node).await
+                && !node.cluster.metadata.has_no_peers().await
             {
-                return Ok(());
+                return Ok(former.map_or(Ok(()), SetAside::discard)?);
             }
             host.stop().await;
             intent.peers = before;
+            former.map_or(Ok(()), SetAside::restore)?;
             bail!("no cluster at {address} has taken this node in; the node's log says why")
         })
         .await?

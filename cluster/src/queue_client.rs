@@ -42,6 +42,7 @@ struct Holder {
     ids: IdSet,
     weight: Weight,
     subscription: Option<Subscription>,
+    claims: bool,
 }
 
 fn send(queue: &Queue, stream: u64, kind: from_client::Kind, context: &mut Context) {
@@ -154,6 +155,7 @@ impl QueueClient {
                 let holder = self.holder(claim.consumer, pending.port);
                 holder.ids.insert_all(&claim.ids);
                 holder.weight += claim.weight;
+                holder.claims = true;
             }
             (Kind::Cancel(consumer), _) => {
                 self.holder(*consumer, pending.port).subscription = None;
@@ -169,7 +171,13 @@ impl QueueClient {
     }
 
     fn holder(&mut self, consumer: ConsumerId, port: Port) -> &mut Holder {
-        let new = || Holder { port, ids: IdSet::default(), weight: Weight::default(), subscription: None };
+        let new = || Holder {
+            port,
+            ids: IdSet::default(),
+            weight: Weight::default(),
+            subscription: None,
+            claims: false,
+        };
         self.holders.entry(consumer).or_insert_with(new)
     }
 
@@ -224,6 +232,7 @@ impl QueueClient {
             ids: holder.ids.clone(),
             weight: holder.weight,
             subscription: holder.subscription,
+            claimed: holder.claims.then_some(true),
         });
         let attach = Attach { boot: context.boot, holdings: holdings.collect() };
         send(queue, stream, from_client::Kind::Attach(attach), context);

@@ -65,6 +65,19 @@ fn node_joins_takes_its_share_is_cleared_and_leaves() {
 }
 
 #[test]
+fn join_that_fails_leaves_the_node_as_it_was() {
+    let mut cluster = Cluster::plan(1);
+    cluster["n1"].variables.push(("LEVERET_CLUSTER_SECRET", SECRET.into()));
+    cluster.start_all();
+    let node = &cluster["n1"];
+    node.ctl(&["add_vhost", "kept"]).success();
+    node.ctl(&["stop_app"]).success();
+    node.ctl(&["join_cluster", &node.cluster.to_string()]).assert_failure(69, "no cluster at");
+    node.ctl(&["start_app"]).success();
+    assert!(node.ctl(&["list_vhosts"]).success().contains("kept"));
+}
+
+#[test]
 fn node_with_the_only_copy_of_a_queue_is_removed_only_by_force() {
     let mut cluster = Cluster::start(3);
     declare_filled(&cluster["n3"].client(), 1);
@@ -153,12 +166,13 @@ fn survivor_of_a_lost_majority_rebuilds_with_its_mirrors() {
     let mut cluster = Cluster::start(3);
     cluster["n1"].set_policy("ha", "", r#"{"ha-mode":"all"}"#);
     declare_filled(&cluster["n1"].client(), 1);
-    cluster["n3"].ctl(&["rebuild_cluster", "--force"]).assert_failure(69, "needs no rebuild");
+    cluster["n3"].ctl(&["rebuild_cluster", "n1", "n2"]).assert_failure(69, "needs no rebuild");
     cluster.kill_all();
     cluster["n3"].spawn();
     cluster["n3"].await_log("not up yet");
-    cluster["n3"].ctl(&["rebuild_cluster"]).assert_failure(64, "--force");
-    assert!(cluster["n3"].ctl(&["rebuild_cluster", "--force"]).success().contains("forget n1, n2"));
+    cluster["n3"].ctl(&["rebuild_cluster"]).assert_failure(64, "rebuild_cluster n1 n2");
+    cluster["n3"].ctl(&["rebuild_cluster", "n1"]).assert_failure(69, "not those named");
+    assert!(cluster["n3"].ctl(&["rebuild_cluster", "n1", "n2"]).success().contains("forget n1, n2"));
     cluster["n1"].wipe();
     cluster["n1"].start();
     cluster["n1"].await_copies("q0", 2);

@@ -40,7 +40,9 @@ fn browsing_finds_any_part_of_a_queue_on_disk_and_changes_nothing() {
 fn move_takes_what_matches_spreads_it_and_stops_at_a_full_target() {
     let cluster = Cluster::start(1);
     let (node, client) = (&cluster["n1"], cluster["n1"].client());
-    ["q", "a", "b"].iter().for_each(|queue| client.declare(queue, &[]));
+    ["a", "b"].iter().for_each(|queue| client.declare(queue, &[]));
+    // A move that fails must not count as a delivery.
+    client.declare("q", &[("x-delivery-limit", AMQPValue::LongInt(0))]);
     client
         .declare("full", &[("x-max-length", AMQPValue::LongInt(3)), ("x-overflow", text("reject-publish"))]);
     publish(&client, ("", "q"), (0..40).map(numbered));

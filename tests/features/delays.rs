@@ -50,6 +50,26 @@ fn delayed_messages_come_when_due_in_order_and_by_the_bindings_of_that_time() {
 }
 
 #[test]
+fn full_target_holds_up_no_other_and_gets_its_messages_later() {
+    let cluster = Cluster::start(1);
+    let client = prepare(&cluster["n1"]);
+    client
+        .declare("full", &[("x-max-length", AMQPValue::LongInt(1)), ("x-overflow", text("reject-publish"))]);
+    client.fill("full", 9..10);
+    ["q", "full"].iter().for_each(|queue| client.bind(queue, "later", "#"));
+    publish(&client, ("later", ""), [(0, after(1))]);
+    cluster["n1"].await_queue("q", "gets the first", |queue| queue.messages == Some(1));
+    client.channel.queue_unbind("full", "later", "#", table(&[])).wait().unwrap();
+    publish(&client, ("later", ""), [(1, after(1))]);
+    cluster["n1"].await_queue("q", "gets the second", |queue| queue.messages == Some(2));
+    let got = client.channel.basic_get("full", Default::default()).wait().unwrap().unwrap();
+    got.ack(Default::default()).wait().unwrap();
+    eventually("it gets the first too", || client.count("full").unwrap() == 1);
+    client.expect("full", [0]);
+    client.expect("q", [0, 1]);
+}
+
+#[test]
 fn waiting_messages_survive_the_loss_of_their_node_and_a_restart() {
     let mut cluster = Cluster::mirrored();
     let client = prepare(&cluster["n3"]);

@@ -64,6 +64,11 @@ async fn bury(cluster: &Cluster, all: Vec<DeadLetters>) -> QueueId {
         let publish = group.take_publish();
         unconfirmed.extend(group.targets.queues.iter().map(|target| (target.queue, publish.clone())));
     }
+    if source.settings.delays_for.is_some() {
+        let refused = publish(cluster, unconfirmed).await;
+        unconfirmed =
+            refused.iter().map(|(target, rest)| (source.id, delayed::for_later(*target, rest))).collect();
+    }
     for attempt in 0.. {
         unconfirmed = publish(cluster, unconfirmed).await;
         let Some((target, _)) = unconfirmed.first() else { break };

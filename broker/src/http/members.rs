@@ -196,8 +196,13 @@ pub async fn join(operator: Operator, body: Bytes) -> Outcome {
     host.join(address).await.map(|()| StatusCode::NO_CONTENT).map_err(refused)
 }
 
-/// Without consent it only says who would stay and who would go.
-pub async fn rebuild(operator: Operator, Query(Consent { force }): Query<Consent>) -> View {
+/// Unless the lost nodes are named, it only says who would stay and who would go.
+pub async fn rebuild(operator: Operator, body: Bytes) -> View {
+    #[derive(Deserialize)]
+    struct Body {
+        #[serde(default)]
+        lost: Vec<String>,
+    }
     let node = operator.host(Role::Administrator)?.node().ok_or(Error::Unavailable(STOPPED.into()))?;
     let metadata = &node.cluster.metadata;
     if metadata.has_lease() {
@@ -207,9 +212,11 @@ pub async fn rebuild(operator: Operator, Query(Consent { force }): Query<Consent
     let names = |connected| -> Vec<_> {
         members.iter().filter(|member| member.connected == connected).map(|member| &member.name).collect()
     };
-    if force {
-        warn!(by = operator.name, lost = ?names(false), "rebuilding the cluster");
-        metadata.rebuild().await.map_err(Error::Unavailable)?;
+    let Body { lost } = decode(&parse(&body)?)?;
+    if !lost.is_empty() {
+        warn!(by = operator.name, ?lost, "rebuilding the cluster");
+        let named = members.iter().filter(|member| lost.iter().any(|name| names_node(name, &member.name)));
+        metadata.rebuild(named.map(|member| member.node)).await.map_err(Error::Unavailable)?;
     }
     Ok(Json(json!({"survivors": names(true), "lost": names(false)})))
 }

@@ -76,7 +76,14 @@ fn names(state: &State, nodes: &[NodeId]) -> Vec<Name> {
 pub async fn act(caller: Caller, Path((vhost, name)): Path<(Name, Name)>, body: Bytes) -> View {
     caller.vhost(&vhost)?;
     let (state, action) = (&caller.state, decode(&parse(&body)?)?);
-    let queue = state.queue(&vhost, &name).ok_or(Error::NotFound)?;
+    let of_exchange = || {
+        state
+            .delay_queues
+            .keys()
+            .map(|id| &state.queues[id])
+            .find(|queue| (&queue.vhost, &queue.name) == (&vhost, &name))
+    };
+    let queue = state.queue(&vhost, &name).or_else(of_exchange).ok_or(Error::NotFound)?;
     match action {
         Action::Sync | Action::CancelSync => caller.require_right(Right::Configure, &vhost, &name)?,
         Action::Move { .. } | Action::Promote { .. } => caller.require(Role::Administrator)?,

@@ -20,7 +20,7 @@ use std::io;
 use std::sync::Arc;
 
 use leveret_proto::NodeId;
-pub use leveret_storage::meta::{DataFolder, FolderError};
+pub use leveret_storage::meta::{DataFolder, FolderError, SetAside};
 use tokio::sync::watch;
 
 use crate::figures::Vitals;
@@ -188,9 +188,9 @@ impl Metadata {
         self.0.forget(self.0.id).await
     }
 
-    /// For when a majority is lost for good: forgets every member that this node cannot reach.
-    pub async fn rebuild(&self) -> Result<(), String> {
-        self.0.rebuild().await
+    /// For when a majority is lost for good: forgets these, which must be just those out of reach.
+    pub async fn rebuild(&self, lost: impl IntoIterator<Item = NodeId>) -> Result<(), String> {
+        self.0.rebuild(lost.into_iter().collect()).await
     }
 
     /// Resolves, with the cause, if the log or a snapshot cannot be written. The node has then left

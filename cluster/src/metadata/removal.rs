@@ -65,13 +65,17 @@ impl Node {
         Ok(())
     }
 
-    /// Makes the nodes that this one can reach the whole cluster.
-    pub(super) async fn rebuild(self: &Arc<Self>) -> Result<(), String> {
+    /// Makes the other nodes the whole cluster. They must all be in reach, and none of the lost ones.
+    pub(super) async fn rebuild(self: &Arc<Self>, named: BTreeSet<NodeId>) -> Result<(), String> {
         let view = self.view.borrow().clone();
         let (survivors, lost): (BTreeSet<_>, BTreeSet<_>) =
             view.cards.keys().partition(|node| self.is_connected(**node));
         if is_majority(survivors.intersection(&view.voters).count(), &view.voters) {
             return Err("a majority of the voters can be reached, so the cluster needs no rebuild".into());
+        }
+        if lost != named {
+            let names: Vec<_> = lost.iter().map(|node| view.name(*node)).collect();
+            return Err(format!("the nodes out of reach are not those named, but {}", names.join(", ")));
         }
         let ends = survivors.iter().map(async |&node| {
             let end: Option<LogId> = self.ask_any(node, Call::LogEnd).await?;

@@ -65,7 +65,7 @@ impl Leader {
         unheld.insert_all(&self.retries.waiting.among(ids));
         self.groups.iter().for_each(|groups| unheld.insert_all(&groups.parked.among(ids)));
         self.staged.iter().for_each(|staged| unheld.insert_all(&ids.among(&staged.ids.into())));
-        unheld
+        unheld.without(&self.claimed)
     }
 
     /// The caller holds them from now on, as a consumer would.
@@ -74,9 +74,20 @@ impl Leader {
         self.staged.iter().for_each(|staged| _ = ids.remove(staged.ids));
         self.ready.remove_all(&ids);
         self.retries.waiting.remove_all(&ids);
-        self.groups.iter_mut().for_each(|groups| _ = groups.parked.remove_all(&ids));
+        self.claimed.insert_all(&ids);
         let weight = claim.weight.share(ids.len(), claim.ids.len());
         self.consumers.hold((caller.node, claim.consumer), ids.ranges(), weight);
         self.reply(caller, Answer::Claimed(Claim { consumer: claim.consumer, ids, weight }), context);
+    }
+
+    /// Puts the claimed ones among `ids` back as they were, and returns the others.
+    pub(super) fn unclaim(&mut self, ids: &IdSet, context: &Context) -> IdSet {
+        let (contents, mut back) = (&self.copies.contents, self.claimed.among(ids));
+        self.claimed.remove_all(&back);
+        let others = ids.without(&back);
+        self.groups.iter().for_each(|groups| back = back.without(&groups.parked));
+        self.retries.resume(&contents.ledger.deferred, &mut back, context.now.unix_ms);
+        self.ready.insert_all(&back.without(&contents.missing));
+        others
     }
 }

@@ -27,6 +27,8 @@ pub struct Window {
     recent_count: u64,
     /// Out of the window, but still in the queue.
     lapsed: IdSet,
+    /// Out of both, so that their keys are to be forgotten.
+    gone: IdSet,
 }
 
 fn key_of(message: &Message<'_>) -> Option<Fingerprint> {
@@ -69,7 +71,13 @@ impl Window {
         screening
     }
 
-    fn narrow(&mut self, size: u64, oldest_ms: u64) {
+    pub fn note_settled(&mut self, ids: &IdSet) {
+        let settled = self.lapsed.among(ids);
+        self.lapsed.remove_all(&settled);
+        self.gone.insert_all(&settled);
+    }
+
+    fn narrow(&mut self, size: u64, oldest_ms: u64, live: &IdSet) {
         while let Some((at_ms, ids)) = self.recent.front_mut() {
             let leaving =
                 ids.take(if *at_ms < oldest_ms { ids.count } else { self.recent_count.saturating_sub(size) });
@@ -78,7 +86,8 @@ impl Window {
             }
             *ids = ids.skip(leaving.count);
             self.recent_count -= leaving.count;
-            self.lapsed.insert(leaving);
+            self.lapsed.insert_all(&live.among(&leaving.into()));
+            self.gone.insert_all(&IdSet::from(leaving).without(live));
             self.recent.pop_front_if(|(_, ids)| ids.is_empty());
         }
     }
@@ -152,11 +161,10 @@ impl Leader {
             self.record(Some(change::Kind::ForgetKeys(all)), false, context);
             return None;
         };
-        window.narrow(bounds.size, context.now.unix_ms.saturating_sub(bounds.ttl_ms));
+        window.narrow(bounds.size, context.now.unix_ms.saturating_sub(bounds.ttl_ms), &ledger.live);
         let next = window.recent.front().map(|(at_ms, _)| at_ms + bounds.ttl_ms + TIDY_AFTER_MS);
-        let gone = window.lapsed.without(&ledger.live);
+        let gone = std::mem::take(&mut window.gone);
         if !gone.is_empty() {
-            window.lapsed.remove_all(&gone);
             let keys = gone.ranges().flat_map(|ids| ledger.keys.within(ids));
             for (key, id) in keys.flat_map(|(ids, keys)| keys.slice(ids).entries()) {
                 if let std::collections::hash_map::Entry::Occupied(owner) = window.owners.entry(key)

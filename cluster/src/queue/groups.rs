@@ -137,13 +137,18 @@ impl Leader {
         }
         let before =
             std::mem::replace(&mut self.groups, header.map(|header| Groups::new(header.clone()).into()));
-        before.inspect(|groups| self.ready.insert_all(&groups.parked.without(&self.copies.contents.missing)));
+        before.inspect(|groups| {
+            self.ready
+                .insert_all(&groups.parked.without(&self.copies.contents.missing).without(&self.claimed))
+        });
         if let Some(groups) = &mut self.groups {
-            groups.note_out(&self.consumers.all_held().chain(self.retries.waiting.ranges()).collect());
+            let out: IdSet = self.consumers.all_held().chain(self.retries.waiting.ranges()).collect();
+            groups.note_out(&out.without(&self.claimed));
         }
     }
 
-    /// Nothing may go out before the groups of all that is out are known. Returns whether they are.
+    /// Nothing may go out before the groups of all that is out are known, nor overtake a claimed message
+    /// that may come back. Returns whether deliveries can go on.
     pub(super) fn learn_groups(&mut self, context: &mut Context) -> bool {
         let (Some(groups), contents) = (&mut self.groups, &mut self.copies.contents) else { return true };
         while let Some(ids) = groups.unsorted.first_range() {
@@ -158,7 +163,7 @@ impl Leader {
             };
             groups.adopt(&run.slice(ids.take(run.ids.count)));
         }
-        true
+        self.claimed.is_empty()
     }
 
     /// The start of `ids`, which are at the head and in memory, that may go out. `None` if the head has changed.

@@ -131,8 +131,17 @@ impl Leader {
                 && let Some(oldest) = groups.parked.first_range().map(|parked| parked.take(1))
                 && self.ready.first_range().is_none_or(|first| oldest.first() < first.first())
             {
-                groups.parked.remove(oldest);
-                self.ready.insert_all(&IdSet::from(oldest).without(&self.copies.contents.missing));
+                let contents = &mut self.copies.contents;
+                if self.claimed.contains(oldest.first()) {
+                    return;
+                } else if contents.missing.contains(oldest.first()) {
+                    groups.parked.remove(oldest);
+                } else if contents.peek(oldest.first(), context).is_some() {
+                    self.drop_ready(oldest, DeathReason::Maxlen, context);
+                } else {
+                    let parked: Vec<_> = groups.parked.ranges().take(RANGES_PER_READ).collect();
+                    return self.read_ranges(parked.into_iter(), context);
+                }
                 continue;
             }
             let Head::At(ids) = self.head(context.now.unix_ms, context) else { return };

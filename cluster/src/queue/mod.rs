@@ -77,6 +77,8 @@ pub struct Leader {
     cold_at_ms: Option<u64>,
     used_ms: u64,
     traffic: Traffic,
+    /// Held by an operator's move. One that is parked behind its group stays parked meanwhile.
+    claimed: IdSet,
     retries: Retries,
     window: Option<Box<Window>>,
     groups: Option<Box<Groups>>,
@@ -120,8 +122,11 @@ impl Leader {
         }
         let seal = ledger.seal.as_ref().filter(|seal| seal.epoch.0 + 1 == epoch.0);
         let delivered = seal.map_or_else(|| ready.clone(), |seal| ready.among(&seal.delivered));
+        let mut retries = Retries::default();
+        retries.resume(&ledger.deferred, &mut ready, context.now.unix_ms);
         let mut leader = Self {
-            retries: Retries::inherit(&ledger.deferred, &mut ready, context.now.unix_ms),
+            claimed: IdSet::default(),
+            retries,
             window: (!ledger.keys.is_empty()).then(|| Window::new(ledger).into()),
             groups: None,
             wheel: queue.settings.delays_for.as_ref().map(|_| Box::default()),
@@ -310,6 +315,9 @@ impl Leader {
     }
 
     fn record(&mut self, kind: Option<change::Kind>, durable: bool, context: &mut Context) -> u64 {
+        if let (Some(change::Kind::Settle(ids)), Some(window)) = (&kind, &mut self.window) {
+            window.note_settled(ids);
+        }
         self.copies.record(&self.queue, kind, durable, false, context)
     }
 

@@ -67,7 +67,11 @@ impl Leader {
             self.ready.insert_all(&new);
         }
         self.reply_when_committed(caller, Answer::Done(ids.count));
-        if !rejected.ids.is_empty() && self.queue.settings.overflow == Overflow::RejectPublishDlx {
+        // What a move cannot place stays in its own queue.
+        if !rejected.ids.is_empty()
+            && self.queue.settings.overflow == Overflow::RejectPublishDlx
+            && publish.moved.is_none()
+        {
             let (doomed, weight) = (IdSet::from(rejected.ids), rejected.weight());
             self.copies.contents.ledger.summary.weight += weight;
             self.store(rejected, None, None, true, context);

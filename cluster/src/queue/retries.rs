@@ -19,14 +19,14 @@ pub struct Retries {
 }
 
 impl Retries {
-    /// Takes those of `ready` that an earlier leader has put off.
-    pub fn inherit(deferred: &IdMap<u64>, ready: &mut IdSet, now_ms: u64) -> Self {
-        let mut retries = Self::default();
-        for (ids, due_ms) in deferred.entries().filter(|(_, due_ms)| **due_ms > now_ms) {
-            ready.among(&ids.into()).ranges().for_each(|ids| retries.add(ids, *due_ms));
+    /// Takes those of `ready` that were put off before, and are not due yet.
+    pub fn resume(&mut self, deferred: &IdMap<u64>, ready: &mut IdSet, now_ms: u64) {
+        let waiting =
+            ready.ranges().flat_map(|ids| deferred.within(ids)).filter(|(_, due_ms)| **due_ms > now_ms);
+        for (ids, due_ms) in Vec::from_iter(waiting) {
+            self.add(ids, *due_ms);
             ready.remove(ids);
         }
-        retries
     }
 
     fn add(&mut self, ids: IdRange, due_ms: u64) {

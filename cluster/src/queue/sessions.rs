@@ -98,13 +98,17 @@ impl Leader {
         self.sessions.open.retain(|session| session.node != node);
         self.sessions.open.push(Session { node, boot: attach.boot, stream: Some(stream), ends_ms: None });
         let mut unclaimed = before.ids.clone();
-        for Holding { consumer, ids, weight, subscription } in attach.holdings {
+        for Holding { consumer, ids, weight, subscription, claimed: is_claim } in attach.holdings {
             let mut claimed: IdSet = self.ready.among(&ids);
             claimed.insert_all(&unclaimed.among(&ids));
             self.ready.remove_all(&claimed);
             unclaimed.remove_all(&claimed);
-            self.delivered.insert_all(&claimed);
-            self.groups.iter_mut().for_each(|groups| groups.note_out(&claimed));
+            if is_claim.is_some() {
+                self.claimed.insert_all(&claimed);
+            } else {
+                self.delivered.insert_all(&claimed);
+                self.groups.iter_mut().for_each(|groups| groups.note_out(&claimed));
+            }
             let weight = weight.share(claimed.len(), ids.len());
             self.consumers.hold((node, consumer), claimed.ranges(), weight);
             if let Some(subscription) = subscription {

@@ -37,6 +37,7 @@ impl Leader {
 
     /// The messages get their old places back.
     pub(super) fn requeue(&mut self, ids: &IdSet, weight: Weight, how: Disposition, context: &mut Context) {
+        let (all, ids) = (ids.len(), &self.unclaim(ids, context));
         let mut returning = ids.without(&self.copies.contents.missing);
         let settings = &self.queue.settings;
         let (counted, limit) = (
@@ -50,7 +51,7 @@ impl Leader {
                 counts.filter(|(_, count)| limit.is_some_and(|limit| u64::from(**count) > limit));
             let spent: IdSet = over_limit.map(|(range, _)| range).collect();
             returning.remove_all(&spent);
-            let weight = weight.share(spent.len(), ids.len());
+            let weight = weight.share(spent.len(), all);
             self.discard(spent, weight, Some(DeathReason::DeliveryLimit), false, context);
             if self.put_off(&returning, how, context) {
                 return;
@@ -63,7 +64,7 @@ impl Leader {
         let (count, weight) = (self.ready_count() + self.retries.waiting.len(), self.ready_weight());
         let mut purged = std::mem::take(&mut self.ready);
         purged.extend(std::mem::take(&mut self.retries).waiting.ranges());
-        self.groups.iter().for_each(|groups| purged.insert_all(&groups.parked));
+        self.groups.iter().for_each(|groups| purged.insert_all(&groups.parked.without(&self.claimed)));
         purged.extend(self.staged.drain(..).map(|staged| staged.ids));
         let contents = &self.copies.contents;
         purged.insert_all(&contents.missing.without(&contents.ledger.doomed));
@@ -85,9 +86,10 @@ impl Leader {
         }
         self.delivered.remove_all(&ids);
         self.retries.waiting.remove_all(&ids);
+        self.claimed.remove_all(&ids);
         let contents = &mut self.copies.contents;
         if let Some(groups) = &mut self.groups {
-            self.ready.insert_all(&groups.release(&ids).without(&contents.missing));
+            self.ready.insert_all(&groups.release(&ids).without(&contents.missing).without(&self.claimed));
         }
         let ledger = &mut contents.ledger;
         ledger.summary.weight -= weight;

@@ -22,6 +22,8 @@ const SHORTEST_WAIT_MS: u64 = 128;
 const LANES_PER_OCTAVE: u64 = 8;
 /// A lane ends at least this long before its messages are due, which leaves time to read them.
 const LEAD_MS: u64 = 100;
+/// For a message that was due, and has come back because its target was full or down.
+const RETRY_MS: u64 = 5000;
 const NEAR_MS: u64 = 1000;
 const NEAR_BYTES: usize = 8 << 20;
 const NEAR_ENTRY_BYTES: usize = 160;
@@ -81,7 +83,7 @@ impl Turn {
             let delay_ms =
                 Properties::parse(message.properties).ok().and_then(|properties| delay_of(&properties));
             // The clock is rounded down.
-            let due_ms = run.queued_at_ms + delay_ms.unwrap_or(0).min(MAX_DELAY_MS) + 1;
+            let due_ms = run.queued_at_ms + delay_ms.unwrap_or(RETRY_MS).min(MAX_DELAY_MS) + 1;
             return Self { due_ms, serial: (run.ids.start % (1 << 30)) as u32 };
         }
         let packed = message.ttl_ms.unwrap_or(0);

@@ -38,7 +38,8 @@ fn leaders_leave_one_by_one_until_a_single_node_serves() {
 fn survivors_rebuild_and_the_lost_majority_cannot_undo_it() {
     let mut cluster = Cluster::running(5);
     cluster[0].add_vhost("before");
-    let rebuild = |node: &Node| node.runtime.block_on(node.metadata.rebuild());
+    let lost = [0, 1, 2].map(|index| cluster[index].id);
+    let rebuild = |node: &Node| node.runtime.block_on(node.metadata.rebuild(lost));
     assert!(rebuild(&cluster[4]).unwrap_err().contains("needs no rebuild"));
     (0..3).for_each(|index| cluster.kill(index));
     eventually("the survivors stop", || cluster.live().all(|node| !node.metadata.has_lease()));

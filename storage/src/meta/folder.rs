@@ -14,6 +14,8 @@ use super::checked_file::{CheckedFile, sync_path};
 const FORMAT: u64 = 1;
 const JOURNAL: &str = "journal";
 const METADATA: &str = "metadata";
+/// All that a node stores.
+pub(super) const PARTS: [&str; 3] = ["identity", JOURNAL, METADATA];
 
 #[derive(Debug, thiserror::Error)]
 pub enum FolderError {

@@ -44,7 +44,7 @@ pub fn forget_cluster_node(session: &Session, arguments: &[&str]) -> Result {
     session.delete(&["nodes", arguments[0]], &format!("force={}", session.options.force)).map(drop)
 }
 
-pub fn rebuild_cluster(session: &Session, _: &[&str]) -> Result {
+pub fn rebuild_cluster(session: &Session, arguments: &[&str]) -> Result {
     let plan = session.post(&["node", "rebuild"], "", "")?;
     let [survivors, lost] =
         ["survivors", "lost"].map(|key| Vec::from_iter(items(&plan[key]).map(text)).join(", "));
@@ -53,8 +53,11 @@ pub fn rebuild_cluster(session: &Session, _: &[&str]) -> Result {
          The last changes before the loss may be missing, and so may the last messages of a queue whose mirror was\n\
          being replaced. A queue with no copy in sync on a survivor stays down until force_promote."
     ))?;
-    session.require_force()?;
-    session.post(&["node", "rebuild"], "force=true", "")?;
+    if arguments.is_empty() {
+        let advice = format!("Nothing has changed. To go ahead: rebuild_cluster {}", lost.replace(',', ""));
+        return Err(Failure::error(failure::USAGE, advice));
+    }
+    session.post(&["node", "rebuild"], "", &json!({"lost": arguments}).to_string())?;
     session.wait_until("the cluster serves", |session| session.fetch("cluster").map(|_| true))?;
     match session.fetch("cluster")?["down"].as_u64() {
         Some(down @ 1..) => {

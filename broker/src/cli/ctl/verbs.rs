@@ -180,7 +180,7 @@ verbs! {
     cluster::await_online_quorum_plus_one "" [] "Wait until the node is safe to stop" => "--timeout 600",
     cluster::await_online_synchronized_mirror "" [] "Wait until every mirrored queue would remain without the node" => "--timeout 600",
     cluster::rolling_restart "" [exec] "Restart each node in turn, when that is safe" => r#"--exec 'ssh "$NODE" sudo systemctl restart leveret'"#,
-    cluster::rebuild_cluster "" [force] "After a majority is lost for good: say who is left; with --force, go on with them" => "--force",
+    cluster::rebuild_cluster "[LOST_NODE...]" [] "After a majority is lost for good: go on without those named, or say who they are" => "n1 n2",
 
     diagnostics::ping "" [] "Check that the node's process answers",
     diagnostics::check_running "" [] "Check that the node serves clients",

@@ -111,9 +111,11 @@ impl State {
             let synced = queue.placement.mirrors.iter().filter(|mirror| mirror.synced);
             let whole = || synced.clone().map(|mirror| mirror.node).chain([queue.placement.leader]);
             let counts = |other| if only_up { self.is_up(other) } else { self.members.contains_key(&other) };
-            queue.outlives_restart()
-                && whole().any(|copy| copy == node)
-                && !whole().any(|copy| copy != node && counts(copy))
+            let is_alone =
+                whole().any(|copy| copy == node) && !whole().any(|copy| copy != node && counts(copy));
+            // The leader lacks messages that any former copy may have.
+            let may_supply = !only_up && queue.placement.salvaging && queue.placement.keeps_data(node);
+            queue.outlives_restart() && (is_alone || may_supply)
         })
     }
 
