@@ -5,7 +5,7 @@ use std::sync::Arc;
 use leveret_cluster::metadata::state::State;
 use leveret_proto::{
     QueueId,
-    amqp::{Properties, RawTable},
+    amqp::{Properties, RawTable, Value},
     message::{DELAY_HEADER, Message, Messages, delay_of},
     queue::Publish,
 };
@@ -38,7 +38,12 @@ pub fn send(state: &State, (vhost, exchange): (&str, &str), message: &Message<'_
         return;
     };
     let mut headers = properties.headers.unwrap_or_default().to_table();
-    delay_of(&properties).inspect(|ms| headers.set(DELAY_HEADER, -(*ms as i64)));
+    if let Some(negated) = delay_of(&properties).map(|ms| -(ms as i64)) {
+        // pika reads 64 bits as unsigned, so they are used only if the publisher did, or if 32 are too few.
+        let was_long = matches!(headers.get(DELAY_HEADER), Some(Value::I64(_)));
+        let short = i32::try_from(negated).ok().filter(|_| !was_long);
+        headers.set(DELAY_HEADER, short.map_or(Value::I64(negated), Value::I32));
+    }
     let headers = headers.to_bytes();
     let properties = Properties { headers: RawTable::parse(&headers).ok(), ..properties };
     let hidden = RawTable::parse(message.hidden_keys).unwrap_or_default();
