@@ -9,3 +9,4 @@ pub mod harness;
 mod protocol;
 #[cfg(target_os = "linux")]
 mod soak;
+mod upgrade;

@@ -1,7 +1,7 @@
 //! The data folder: its lock, its format version and its identity.
 
 use std::fs::{self, File, Permissions, TryLockError};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,8 +10,11 @@ use std::time::SystemTime;
 use leveret_proto::NodeId;
 
 use super::checked_file::{CheckedFile, sync_path};
+use crate::record::{self, FILE_HEADER_BYTES, FORMAT_VERSION};
+use crate::segment;
 
 const FORMAT: u64 = 1;
+const IDENTITY: &str = "identity";
 const JOURNAL: &str = "journal";
 const METADATA: &str = "metadata";
 /// All that a node stores.
@@ -21,8 +24,11 @@ pub(super) const PARTS: [&str; 3] = ["identity", JOURNAL, METADATA];
 pub enum FolderError {
     #[error("the data folder {0} is in use by another running node; give each node its own")]
     InUse(PathBuf),
-    #[error("the data folder {path} has format {found}, and this version of Leveret reads up to {FORMAT}")]
-    NewerFormat { path: PathBuf, found: u64 },
+    #[error(
+        "{path} has format {found}, and this version of Leveret reads up to {known}. Nothing was changed: \
+         start the newer version that wrote it, or restore a backup"
+    )]
+    NewerFormat { path: PathBuf, found: u64, known: u64 },
     #[error("the data folder {0} has lost part of its metadata; move it away to start as a new node")]
     Incomplete(PathBuf),
     #[error("cannot use the data folder {path}: {cause}")]
@@ -43,12 +49,12 @@ impl DataFolder {
     pub fn open(path: impl AsRef<Path>) -> Result<Self, FolderError> {
         let path = path.as_ref().to_owned();
         let failed = |cause| FolderError::Io { path: path.clone(), cause };
+        check_formats(&path)?;
         let lock = lock(&path)?;
 
-        let identity = CheckedFile::new(path.join("identity"));
+        let identity = CheckedFile::new(path.join(IDENTITY));
         let metadata = path.join(METADATA);
         let (node, last_boot) = match identity.read().map_err(failed)?.as_deref().map(words).as_deref() {
-            Some(&[found, ..]) if found > FORMAT => return Err(FolderError::NewerFormat { path, found }),
             // A voter that forgot its log and vote must not answer under its old id.
             Some([FORMAT, _, _]) if !metadata.is_dir() => return Err(FolderError::Incomplete(path)),
             Some(&[FORMAT, node, boot]) => (node, boot),
@@ -74,7 +80,7 @@ impl DataFolder {
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(failed(cause)),
             _ => sync_path(path).map_err(failed),
         };
-        unless_gone(fs::remove_file(path.join("identity")))?;
+        unless_gone(fs::remove_file(path.join(IDENTITY)))?;
         unless_gone(fs::remove_dir_all(path.join(JOURNAL)))?;
         unless_gone(fs::remove_dir_all(path.join(METADATA)))
     }
@@ -109,6 +115,26 @@ impl DataFolder {
     pub(super) fn log_path(&self) -> PathBuf {
         self.path.join(METADATA).join("log")
     }
+}
+
+/// Only reads, so that the newer version finds its folder as it left it. Damage is for later steps to report.
+fn check_formats(path: &Path) -> Result<(), FolderError> {
+    let check = |path: &Path, found: Option<u64>, known| match found {
+        Some(found) if found > known => Err(FolderError::NewerFormat { path: path.to_owned(), found, known }),
+        _ => Ok(()),
+    };
+    let identity = CheckedFile::new(path.join(IDENTITY)).read().ok().flatten();
+    check(path, identity.and_then(|bytes| words(&bytes).first().copied()), FORMAT)?;
+    // A version that writes a new format starts a file in it, so the newest file tells.
+    let files = fs::read_dir(path.join(JOURNAL)).into_iter().flatten().flatten();
+    let newest = files.filter_map(|file| segment::file_number(file.file_name().to_str()?)).max();
+    let Some(newest) = newest.map(|number| path.join(JOURNAL).join(segment::file_name(number))) else {
+        return Ok(());
+    };
+    let mut header = [0; FILE_HEADER_BYTES];
+    let read = File::open(&newest).and_then(|mut file| file.read_exact(&mut header)).ok();
+    let found = read.and_then(|()| record::read_file_header(&header)).map(|(version, _)| version.into());
+    check(&newest, found, FORMAT_VERSION.into())
 }
 
 fn lock(path: &Path) -> Result<File, FolderError> {
