@@ -11,12 +11,14 @@ use crate::definitions::{RABBITMQ_VERSION, merged};
 use crate::metrics::{NodeSummary, Question, VhostSummary, counters};
 
 /// RabbitMQ's plugins whose work is built in.
-pub const PLUGINS: [&str; 7] = [
+pub const PLUGINS: [&str; 8] = [
     "rabbitmq_auth_mechanism_ssl",
     "rabbitmq_consistent_hash_exchange",
     "rabbitmq_delayed_message_exchange",
     "rabbitmq_management",
     "rabbitmq_management_agent",
+    // For queues. Its exchange type is missing.
+    "rabbitmq_message_deduplication",
     "rabbitmq_prometheus",
     "rabbitmq_web_dispatch",
 ];
