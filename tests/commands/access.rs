@@ -57,6 +57,7 @@ const OPERATIONS: &[(&str, &str, &[&str], &str)] = &[
     (WITH_RIGHTS, "POST", &["queues/home/q/browse", "queues/home/q/redrive"], "{}"),
     (WITH_RIGHTS, "POST", &["queues/home/q/move"], r#"{"to":["q2"]}"#),
     (WITH_RIGHTS, "POST", &["queues/home/q/actions"], r#"{"action":"sync"}"#),
+    (ADMINISTRATORS, "POST", &["queues/home/q/load"], ""),
     (ADMINISTRATORS, "POST", &["queues/home/q/actions"], r#"{"action":"move","node":"n1"}"#),
     (WITH_RIGHTS, "DELETE", &["queues/home/q/contents", "bindings/home/e/e/q/q/k", "queues/home/q", "exchanges/home/e"], ""),
     (MONITORS, "GET", &["nodes", "nodes/n1", "nodes/n1/memory", "nodes/n1/safe-to-stop", "node", "cluster", "cluster/events"], ""),

@@ -5,6 +5,7 @@ mod api;
 mod ctl;
 mod definitions;
 mod http;
+mod migrate;
 mod settings;
 mod tools;
 mod verbs;

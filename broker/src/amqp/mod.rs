@@ -19,6 +19,7 @@ mod trace;
 mod unacked;
 mod visitor;
 
+pub use channel::parse_expiration;
 pub use direct::Direct;
 pub use handshake::Rules;
 pub use listener::Listener;

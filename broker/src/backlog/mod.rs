@@ -2,6 +2,7 @@
 //! cursor, so a long job has no state here and can be dropped between any two steps.
 
 mod cursor;
+mod load;
 mod selection;
 
 use std::{sync::Arc, time::Duration};
@@ -13,19 +14,15 @@ use leveret_cluster::{
 };
 use leveret_proto::{
     ConsumerId, IdRange, IdSet, MessageId, QueueId,
-    amqp::Properties,
     message::Message,
-    queue::{Browse, Claim, Disposition, Page, Publish, Run, Settle, Weight, reply::Answer, request::Kind},
+    queue::{Browse, Claim, Disposition, Page, Run, Settle, Weight, reply::Answer, request::Kind},
 };
 use tokio::time::Instant;
 
 pub use self::{
     cursor::Cursor,
+    load::{Loaded, Room},
     selection::{Destination, Filter},
-};
-use crate::{
-    batcher::Batcher,
-    routing::{Target, Targets},
 };
 
 const STEP: Duration = Duration::from_secs(1);
@@ -175,39 +172,14 @@ impl Backlog {
             return Err(Stop::Source);
         };
 
-        let (mut batcher, mut targets) = (Batcher::default(), std::collections::HashMap::new());
-        for (at, (_, _, message, route)) in
-            (0..).zip(&chosen).filter(|(_, (id, ..))| claimed.ids.contains(*id))
-        {
-            let target = Target { queue: route.queue.id, max_priority: route.queue.settings.max_priority };
-            let targets = targets
-                .entry(target.queue)
-                .or_insert_with(|| Arc::new(Targets { queues: vec![target], by_headers: false }));
-            let class = (&Properties::parse(message.properties).unwrap_or_default()).into();
-            batcher.push(
-                (0, Some(at)),
-                targets,
-                class,
-                &Message { exchange: route.exchange, routing_key: route.key, ..*message },
-            );
-        }
-        let mut groups: Vec<_> = batcher.drain().collect();
-        let publishes = groups.iter_mut().map(|group| {
-            (
-                group.targets.queues[0].queue,
-                Kind::Publish(Publish { moved: Some(true), ..group.take_publish() }),
-            )
+        chosen.retain(|(id, ..)| claimed.ids.contains(*id));
+        let parcels = chosen.iter().map(|(_, _, message, route)| {
+            (route.queue, Message { exchange: route.exchange, routing_key: route.key, ..*message })
         });
-        let answers = self.ask_all(publishes.collect()).await;
-
-        let (mut taken, mut refusing) = (Vec::new(), None);
-        for (group, answer) in groups.into_iter().zip(answers) {
-            let accepted = if let Some(Answer::Done(count)) = answer { count as usize } else { 0 };
-            let mut sent = group.numbers.into_iter().flatten().map(|at| &chosen[at as usize]);
-            taken.extend(sent.by_ref().take(accepted).map(|(id, weight, ..)| (*id, *weight)));
-            refusing = refusing.or(sent.next().map(|(.., route)| route.queue.name.to_string()));
-        }
-        let (ids, weight) = total(&mut taken.into_iter());
+        let confirmed = self.put(&parcels.collect::<Vec<_>>()).await;
+        let (taken, refused): (Vec<_>, Vec<_>) = chosen.iter().zip(confirmed).partition(|(_, taken)| *taken);
+        let refusing = refused.first().map(|((.., route), _)| route.queue.name.to_string());
+        let (ids, weight) = total(&mut taken.iter().map(|((id, weight, ..), _)| (*id, *weight)));
         let (count, disposition) = (ids.len(), Disposition::Ack.into());
         self.ask(Kind::Settle(Settle { consumer: self.holder, ids, weight, disposition, durable: true }))
             .await?;

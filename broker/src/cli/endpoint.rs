@@ -59,6 +59,11 @@ impl Endpoint {
         Ok(Self { address: format!("{}:{port}", authority.host()), login, path })
     }
 
+    pub fn with_port(&self, port: u16) -> Self {
+        let host = self.address.rsplit_once(':').map_or("", |(host, _)| host);
+        Self { address: format!("{host}:{port}"), ..self.clone() }
+    }
+
     pub fn vhost(&self) -> &str {
         if self.path.is_empty() { "/" } else { &self.path }
     }

@@ -71,21 +71,21 @@ impl Management {
         path: &[&str],
         query: &str,
         headers: &[(&str, &str)],
-        body: &str,
+        body: impl AsRef<[u8]>,
     ) -> Result<(StatusCode, String)> {
         // The path would then be that of another resource.
         ensure!(!path.contains(&""), "a name is empty");
         let path: String =
             path.iter().map(|part| format!("/{}", utf8_percent_encode(part, ESCAPED))).collect();
         let url = format!("{}/api{path}{}{query}", self.base, if query.is_empty() { "" } else { "?" });
-        let request = Request::builder()
-            .method(method)
-            .uri(&url)
-            .header("authorization", &self.authorization)
-            .header("content-type", "application/json");
         let request =
-            headers.iter().fold(request, |request, (name, value)| request.header(*name, value.as_bytes()));
-        let request = self.agent.configure_request(request.body(body)?).timeout_global(Some(self.timeout));
+            Request::builder().method(method).uri(&url).header("authorization", &self.authorization);
+        let is_typed = headers.iter().any(|(name, _)| *name == "content-type");
+        let headers =
+            headers.iter().copied().chain((!is_typed).then_some(("content-type", "application/json")));
+        let request = headers.fold(request, |request, (name, value)| request.header(name, value.as_bytes()));
+        let request =
+            self.agent.configure_request(request.body(body.as_ref())?).timeout_global(Some(self.timeout));
         let mut response = self.agent.run(request.build()).with_context(|| format!("{method} {url}"))?;
         let text = response.body_mut().with_config().read_to_string();
         Ok((response.status(), text.with_context(|| format!("{method} {url}"))?))

@@ -9,6 +9,7 @@ pub mod layout;
 pub mod local;
 mod management;
 mod manual;
+mod migrate;
 mod perf;
 mod processes;
 mod server;
@@ -40,6 +41,8 @@ enum Command {
     Chaos(chaos::Options),
     /// Measure the throughput and latency of any AMQP 0-9-1 broker
     Perf(Box<perf::Options>),
+    /// Take over a running RabbitMQ's definitions and messages
+    Migrate(migrate::Options),
     /// Print the man page
     Manual,
 }
@@ -59,6 +62,7 @@ pub fn main() -> ExitCode {
         Command::Local(options) => local::run(options),
         Command::Chaos(options) => chaos::run(options),
         Command::Manual => manual::run(),
+        Command::Migrate(options) => migrate::run(options),
         Command::Perf(options) => perf::run(*options),
     };
     match result {

@@ -1,18 +1,22 @@
-//! Browsing a queue, moving its messages, and sending dead letters back.
+//! Browsing a queue, moving its messages, sending dead letters back, and loading another broker's messages.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use axum::{Json, extract::Path};
+use axum::{Json, body::Body, extract::Path};
 use bytes::Bytes;
-use leveret_cluster::metadata::state::Name;
+use leveret_cluster::metadata::state::{Name, Queue};
+use leveret_proto::amqp::Properties;
+use leveret_proto::message::{Message, Messages};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tracing::info;
 
-use super::messages::{MOST_BYTES, Presentation, check_no_alarm, describe_properties};
-use super::{Caller, Error, View, decode, parse};
+use super::messages::{MOST_BYTES, MOST_PROPERTY_BYTES, Presentation, check_no_alarm, describe_properties};
+use super::{Caller, Error, LARGE_BODY_BYTES, View, caller::Role, decode, parse};
+use crate::amqp::parse_expiration;
 use crate::auth::Right;
-use crate::backlog::{Backlog, Cursor, Destination, Filter, Found, Progress};
+use crate::backlog::{Backlog, Cursor, Destination, Filter, Found, Loaded, Progress};
 use crate::definitions::merged;
 
 const DEFAULT_SHOWN: u64 = 20;
@@ -31,17 +35,22 @@ struct Job {
     to: Vec<Name>,
 }
 
-async fn open(caller: &Caller, (vhost, name): (&Name, &Name), job: &Job) -> Result<(Backlog, Cursor), Error> {
+fn find_shared(caller: &Caller, vhost: &Name, name: &Name) -> Result<Arc<Queue>, Error> {
     caller.vhost(vhost)?;
     let queue = caller.state.queue(vhost, name).ok_or(Error::NotFound)?;
-    caller.require_right(Right::Read, vhost, name)?;
-    if queue.spec.owner.is_some() {
-        return Err(Error::BadRequest(format!("queue '{name}' is exclusive to its connection")));
+    match queue.spec.owner {
+        Some(_) => Err(Error::BadRequest(format!("queue '{name}' is exclusive to its connection"))),
+        None => Ok(queue.clone()),
     }
+}
+
+async fn open(caller: &Caller, (vhost, name): (&Name, &Name), job: &Job) -> Result<(Backlog, Cursor), Error> {
+    let queue = find_shared(caller, vhost, name)?;
+    caller.require_right(Right::Read, vhost, name)?;
     let written = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
     let headers = job.headers.iter().map(|(name, value)| (name.clone(), written(value))).collect();
     let filter = Filter { routing_key: job.routing_key.clone(), headers };
-    let mut backlog = Backlog::new(caller.node.cluster.clone(), queue.clone(), filter);
+    let mut backlog = Backlog::new(caller.node.cluster.clone(), queue, filter);
     let cursor = match &job.cursor {
         Some(text) => text.parse().map_err(|fault: &str| Error::BadRequest(fault.into()))?,
         None => backlog.start(job.offset).await.map_err(|stop| Error::Unavailable(stop.to_string()))?,
@@ -117,4 +126,40 @@ async fn step(caller: &Caller, (vhost, name): (&Name, &Name), job: &Job, destina
             json!({"moved": progress.moved, "skipped": progress.skipped}),
         ))),
     }
+}
+
+/// For administrators alone, since a message keeps its `user_id`, its exchange and its routing key unchecked.
+pub async fn load(
+    caller: Caller,
+    Path((vhost, name)): Path<(Name, Name)>,
+    body: Body,
+) -> Result<Json<Loaded>, Error> {
+    caller.require(Role::Administrator)?;
+    let largest = caller.api.host.settings.rules.max_message_bytes as usize;
+    let most = largest + LARGE_BODY_BYTES;
+    let packed = axum::body::to_bytes(body, most).await;
+    let packed =
+        packed.map_err(|cause| Error::BadRequest(format!("a load may have {most} bytes: {cause}")))?;
+    let queue = find_shared(&caller, &vhost, &name)?;
+    check_no_alarm(&caller)?;
+    if Messages(&packed).map(|message| message.packed_len()).sum::<usize>() != packed.len() {
+        return Err(Error::BadRequest("the body is not a series of packed messages".into()));
+    }
+    let messages = Messages(&packed).map(|message| admit(message, largest)).collect::<Result<_, _>>()?;
+    let mut backlog = Backlog::new(caller.node.cluster.clone(), queue, Filter::default());
+    backlog.load(messages).await.map(Json).map_err(|stop| Error::Unavailable(stop.to_string()))
+}
+
+fn admit(message: Message<'_>, largest: usize) -> Result<Message<'_>, Error> {
+    let refuse = |fault: String| Error::BadRequest(format!("a message has {fault}"));
+    let properties =
+        Properties::parse(message.properties).map_err(|cause| refuse(format!("bad properties: {cause}")))?;
+    if message.body.len() > largest {
+        return Err(refuse(format!("{} bytes, and max_message_size is {largest}", message.body.len())));
+    }
+    if message.properties.len() > MOST_PROPERTY_BYTES {
+        return Err(refuse(format!("more than {} KiB of properties", MOST_PROPERTY_BYTES >> 10)));
+    }
+    let ttl_ms = properties.expiration.map(parse_expiration).transpose()?;
+    Ok(Message { hidden_keys: &[], ttl_ms, ..message })
 }

@@ -14,7 +14,7 @@ use crate::definitions::{self, merged};
 
 /// A get ends early once its answer is this large.
 pub const MOST_BYTES: usize = 32 << 20;
-const MOST_PROPERTY_BYTES: usize = 127 << 10;
+pub const MOST_PROPERTY_BYTES: usize = 127 << 10;
 
 /// The properties that are text, by the API's name.
 macro_rules! with_text_properties {

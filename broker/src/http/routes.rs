@@ -108,6 +108,7 @@ pub fn all() -> Router<Arc<Api>> {
         .route("/api/queues/{vhost}/{name}/browse", post(backlog::browse))
         .route("/api/queues/{vhost}/{name}/move", post(backlog::move_messages))
         .route("/api/queues/{vhost}/{name}/redrive", post(backlog::redrive))
+        .route("/api/queues/{vhost}/{name}/load", post(backlog::load))
         .route("/api/queues/{vhost}/{name}/get", post(messages::get))
 
         .route("/api/bindings", get(bindings::list))

@@ -21,6 +21,7 @@ use leveret_proto::{
 };
 use rustc_hash::FxHashMap;
 
+pub use self::publish::parse_expiration;
 use self::{consume::Holder, publish::Content, settle::Settlements, transaction::Transaction};
 use super::{
     admission,

@@ -345,7 +345,7 @@ fn check_user_id(properties: &Properties<'_>, session: &Session) -> Result {
     }
 }
 
-fn parse_expiration(expiration: &[u8]) -> Result<u64> {
+pub fn parse_expiration(expiration: &[u8]) -> Result<u64> {
     let expiration = String::from_utf8_lossy(expiration);
     let sign = usize::from(expiration.starts_with(['-', '+']));
     let digits = expiration[sign..].bytes().take_while(u8::is_ascii_digit).count();

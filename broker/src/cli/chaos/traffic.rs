@@ -281,7 +281,7 @@ impl<'a> Traffic<'a> {
         connection.receive()?;
         while let Some(event) = connection.inbox.next_event()? {
             match event {
-                Event::Delivery { tag, redelivered, body } => {
+                Event::Delivery { tag, redelivered, body, .. } => {
                     self.ledger.deliver(
                         identify(body, self.load.size),
                         redelivered,

@@ -4,6 +4,7 @@ use std::io::{ErrorKind, Read};
 
 use anyhow::{Result, bail, ensure};
 use leveret_proto::amqp::{ContentHeader, Frame, FrameKind, Method};
+use leveret_proto::message::Message;
 
 use super::FRAME_MAX;
 
@@ -19,8 +20,24 @@ pub enum Event<'a> {
         tag: u64,
         redelivered: bool,
         body: &'a [u8],
+        /// Empty until [`Inbox::keep_envelopes`].
+        envelope: &'a Envelope,
     },
     Reply(Method<'a>),
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Envelope {
+    exchange: Vec<u8>,
+    routing_key: Vec<u8>,
+    properties: Vec<u8>,
+}
+
+impl Envelope {
+    pub fn around<'a>(&'a self, body: &'a [u8]) -> Message<'a> {
+        let Self { exchange, routing_key, properties } = self;
+        Message { exchange, routing_key, properties, body, ..Message::default() }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -37,12 +54,19 @@ pub struct Inbox {
     expecting: Expecting,
     /// Only a body that spans frames is copied.
     joined: Vec<u8>,
+    envelope: Box<Envelope>,
+    keeps_envelopes: bool,
 }
 
 impl Inbox {
     pub(super) fn new() -> Self {
         let buffer = vec![0; 2 * FRAME_MAX as usize + 1024];
-        Self { buffer, start: 0, end: 0, expecting: Expecting::Method, joined: Vec::new() }
+        let (start, end, joined, envelope) = Default::default();
+        Self { buffer, start, end, expecting: Expecting::Method, joined, envelope, keeps_envelopes: false }
+    }
+
+    pub fn keep_envelopes(&mut self) {
+        self.keeps_envelopes = true;
     }
 
     pub(super) fn read_from(&mut self, mut socket: impl Read) -> Result<()> {
@@ -73,16 +97,31 @@ impl Inbox {
             match (frame.kind, self.expecting) {
                 (FrameKind::Heartbeat, _) => {}
                 (FrameKind::Method, Expecting::Method) => match Method::decode(frame.payload)? {
-                    Method::BasicDeliver { delivery_tag: tag, redelivered, .. } => {
+                    Method::BasicDeliver {
+                        delivery_tag: tag, redelivered, exchange, routing_key, ..
+                    }
+                    | Method::BasicGetOk { delivery_tag: tag, redelivered, exchange, routing_key, .. } => {
+                        if self.keeps_envelopes {
+                            exchange.clone_into(&mut self.envelope.exchange);
+                            routing_key.clone_into(&mut self.envelope.routing_key);
+                        }
                         self.expecting = Expecting::Header { tag, redelivered };
                     }
                     other => return interpret(other).map(Some),
                 },
                 (FrameKind::Header, Expecting::Header { tag, redelivered }) => {
-                    let size = ContentHeader::parse(frame.payload)?.body_size;
+                    let ContentHeader { body_size: size, properties } = ContentHeader::parse(frame.payload)?;
+                    if self.keeps_envelopes {
+                        properties.clone_into(&mut self.envelope.properties);
+                    }
                     if size == 0 {
                         self.expecting = Expecting::Method;
-                        return Ok(Some(Event::Delivery { tag, redelivered, body: &[] }));
+                        return Ok(Some(Event::Delivery {
+                            tag,
+                            redelivered,
+                            body: &[],
+                            envelope: &self.envelope,
+                        }));
                     }
                     self.joined.clear();
                     self.expecting = Expecting::Body { tag, redelivered, size };
@@ -96,7 +135,12 @@ impl Inbox {
                     if received == size {
                         self.expecting = Expecting::Method;
                         let body = if self.joined.is_empty() { frame.payload } else { &self.joined };
-                        return Ok(Some(Event::Delivery { tag, redelivered, body }));
+                        return Ok(Some(Event::Delivery {
+                            tag,
+                            redelivered,
+                            body,
+                            envelope: &self.envelope,
+                        }));
                     }
                 }
                 (kind, _) => bail!("the broker sent a {kind:?} frame out of turn"),

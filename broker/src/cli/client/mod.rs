@@ -1,4 +1,4 @@
-//! A small AMQP client for generating load: one channel on a non-blocking socket.
+//! A small AMQP client for generating load and for migrating: one channel on a non-blocking socket.
 //!
 //! One thread drives many connections through [`wait`]. It uses `poll` rather than an async runtime,
 //! whose millisecond timers would add more to a paced message's latency than a broker does.
@@ -27,6 +27,8 @@ const REPLY_LIMIT: Duration = Duration::from_secs(60);
 pub struct Connection {
     socket: TcpStream,
     readable: bool,
+    /// What the broker says about itself.
+    pub server: Table,
     pub inbox: Inbox,
     pub outbox: Outbox,
 }
@@ -40,8 +42,17 @@ impl Connection {
         let socket = TcpStream::connect(endpoint.to_string())?;
         socket.set_nodelay(true)?;
         socket.set_nonblocking(true)?;
-        let mut connection = Self { socket, readable: false, inbox: Inbox::new(), outbox: Outbox::new() };
-        connection.reply("the protocol header", |_| Some(()))?;
+        let mut connection = Self {
+            socket,
+            readable: false,
+            server: Table::new(),
+            inbox: Inbox::new(),
+            outbox: Outbox::new(),
+        };
+        connection.server = connection.reply("the protocol header", |reply| match reply {
+            Method::ConnectionStart { server_properties, .. } => Some(server_properties),
+            _ => None,
+        })?;
 
         let Login { user, password } = endpoint.login.clone().unwrap_or_default();
         let capabilities = ["authentication_failure_close", "basic.nack", "consumer_cancel_notify"];
@@ -101,6 +112,22 @@ impl Connection {
         })
     }
 
+    pub fn count_ready(&mut self, queue: &str) -> Result<u64> {
+        self.outbox.method(&Method::QueueDeclare {
+            queue: queue.as_bytes(),
+            passive: true,
+            durable: false,
+            exclusive: false,
+            auto_delete: false,
+            no_wait: false,
+            arguments: Table::new(),
+        });
+        self.reply("queue.declare", |reply| match reply {
+            Method::QueueDeclareOk { message_count, .. } => Some(message_count.into()),
+            _ => None,
+        })
+    }
+
     pub fn declare_and_delete_queue(&mut self, queue: &str) -> Result<()> {
         self.declare_queue(queue, Table::new())?;
         self.call(&Method::QueueDelete {
@@ -126,6 +153,10 @@ impl Connection {
             let reason = self.inbox.read_from(&self.socket).ok().and_then(|()| self.inbox.find_refusal());
             reason.unwrap_or(error)
         })
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.readable
     }
 
     /// Reads into the inbox, if the last [`wait`] found something there.

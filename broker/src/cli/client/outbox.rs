@@ -30,7 +30,7 @@ impl Outbox {
     }
 
     #[inline]
-    pub(super) fn method(&mut self, method: &Method<'_>) {
+    pub fn method(&mut self, method: &Method<'_>) {
         let channel = if method.class_id() == CONNECTION_CLASS { 0 } else { CHANNEL };
         frame::write_method(&mut self.buffer, channel, method);
     }
@@ -55,6 +55,10 @@ impl Outbox {
     #[inline]
     pub fn ack(&mut self, delivery_tag: u64) {
         self.method(&Method::BasicAck { delivery_tag, multiple: false });
+    }
+
+    pub fn ack_up_to(&mut self, delivery_tag: u64) {
+        self.method(&Method::BasicAck { delivery_tag, multiple: true });
     }
 
     /// The `consume-ok` comes as an event, since deliveries from earlier queues may precede it.

@@ -32,6 +32,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
 use self::failure::{Failure, Result};
 use self::options::{Formatter, Options};
+pub(super) use self::output::{escaped, printable};
 use self::session::Session;
 use self::verbs::{VERB_OPTIONS, Verb};
 
