@@ -37,6 +37,8 @@ pub struct Replicator {
 struct Uncommitted {
     index: u64,
     stored: IdRange,
+    /// Not a repeat or a repair.
+    published: bool,
 }
 
 struct Follower {
@@ -114,9 +116,9 @@ impl Replicator {
         self.contents.ledger.summary.position.index
     }
 
-    /// The index and the messages of each store that is not committed yet.
+    /// The index and the messages of each new publish that is not committed yet.
     pub fn uncommitted(&self) -> impl Iterator<Item = (u64, IdRange)> {
-        self.uncommitted.iter().map(|change| (change.index, change.stored))
+        self.uncommitted.iter().filter(|change| change.published).map(|change| (change.index, change.stored))
     }
 
     /// The lowest message that this copy lacks, while a mirror may still supply it.
@@ -179,7 +181,8 @@ impl Replicator {
         if durable {
             summary.last_durable = summary.position;
         }
-        let uncommitted = |stored| Uncommitted { index: before + 1, stored };
+        let published = matches!(&kind, Some(change::Kind::Store(store)) if store.origin.is_some());
+        let uncommitted = |stored| Uncommitted { index: before + 1, stored, published };
         match &kind {
             Some(change::Kind::Store(store)) => self.uncommitted.push_back(uncommitted(store.run.ids)),
             Some(change::Kind::Owe(ids)) => self.uncommitted.extend(ids.ranges().map(uncommitted)),
