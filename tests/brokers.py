@@ -48,6 +48,9 @@ class Ports:
     def http(self, node: int) -> int:
         return self.first + 10 + node
 
+    def metrics(self, node: int) -> int:
+        return self.first + 15 + node
+
     def cluster(self, node: int) -> int:
         return self.first + 20 + node
 
@@ -89,13 +92,18 @@ def is_ready(http_url: str) -> bool:
     return True
 
 
-def manage(http_url: str, path: str, verb: str = "GET", body: Any = None) -> Any:
-    """Calls the management API as guest. The path is what follows /api/."""
+def fetch(url: str, verb: str = "GET", body: Any = None) -> bytes:
+    """As guest."""
     headers = {"authorization": f"Basic {base64.b64encode(b'guest:guest').decode()}"}
     headers["content-type"] = "application/json"
     data = None if body is None else json.dumps(body).encode()
-    with HTTP.open(urllib.request.Request(f"{http_url}/api/{path}", data, headers, method=verb), timeout=30) as answer:
-        return json.loads(answer.read() or "null")
+    with HTTP.open(urllib.request.Request(url, data, headers, method=verb), timeout=120) as answer:
+        return bytes(answer.read())
+
+
+def manage(http_url: str, path: str, verb: str = "GET", body: Any = None) -> Any:
+    """Calls the management API. The path is what follows /api/."""
+    return json.loads(fetch(f"{http_url}/api/{path}", verb, body) or "null")
 
 
 @contextlib.contextmanager
@@ -136,6 +144,10 @@ def install_rabbitmq(version: str, cache: Path) -> Path:
     return prefix
 
 
+def write_settings(path: Path, settings: dict[str, str]) -> None:
+    path.write_text("".join(f"{key} = {value}\n" for key, value in settings.items()))
+
+
 def start_rabbitmq(
     stack: contextlib.ExitStack,
     version: str,
@@ -143,10 +155,11 @@ def start_rabbitmq(
     ports: Ports,
     nodes: int,
     *,
-    management: bool = False,
+    plugins: Sequence[str] = (),
+    more_settings: dict[str, str] | None = None,
     cache: Path = CACHE,
-) -> None:
-    """The nodes are n1, n2 and so on. Each has its process id in `folder`, as in n1.pid."""
+) -> dict[str, str]:
+    """The nodes are n1, n2 and so on, with process ids in `folder`, as in n1.pid. Gives their tools' environment."""
     prefix, names = install_rabbitmq(version, cache), [f"n{index + 1}" for index in range(nodes)]
     shared = {
         "PATH": f"{prefix / 'bin'}{os.pathsep}{os.environ['PATH']}",
@@ -159,7 +172,7 @@ def start_rabbitmq(
         "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "plugins"),
         "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-kernel inet_dist_use_interface {127,0,0,1}",
     }
-    (folder / "plugins").write_text("[rabbitmq_management].\n" if management else "[].\n")
+    (folder / "plugins").write_text(f"[{','.join(f'rabbitmq_{plugin}' for plugin in plugins)}].\n")
     (folder / ".erlang.cookie").touch(0o600)
     (folder / ".erlang.cookie").write_text(secrets.token_hex(16))
     # Left to itself, Erlang starts a port mapper that outlives the nodes.
@@ -168,13 +181,15 @@ def start_rabbitmq(
     for index, name in enumerate(names):
         config = folder / f"{name}.conf"
         settings = {"listeners.tcp.default": f"127.0.0.1:{ports.amqp(index)}"}
-        if management:
+        if "prometheus" in plugins:
+            settings |= {"prometheus.tcp.ip": "127.0.0.1", "prometheus.tcp.port": str(ports.metrics(index))}
+        if "management" in plugins:
             settings |= {"management.tcp.ip": "127.0.0.1", "management.tcp.port": str(ports.http(index))}
         if index > 0:
             settings["cluster_formation.peer_discovery_backend"] = "classic_config"
             for number, peer in enumerate(names[: index + 1], 1):
                 settings[f"cluster_formation.classic_config.nodes.{number}"] = f"{peer}@localhost"
-        config.write_text("".join(f"{key} = {value}\n" for key, value in settings.items()))
+        write_settings(config, settings | (more_settings or {}))
         own = {
             "NODENAME": f"{name}@localhost",
             "DIST_PORT": ports.cluster(index),
@@ -193,6 +208,7 @@ def start_rabbitmq(
         logs = "".join(log.read_text(errors="replace") for log in (folder / names[0]).glob("*.log"))
         if f"node {name}@localhost up" not in logs:
             sys.exit(f"RabbitMQ's node {name} did not join the cluster")
+    return shared
 
 
 def build_leveret() -> Path:

@@ -134,14 +134,14 @@ def space(options: Options) -> Iterator[Figure]:
         yield Figure("largest data folder when full, MiB", cluster.disk_bytes() / MIB)
         holder = wire.Connection(cluster)
         holder.consume("backlog", prefetch=1)
-        _, oldest = holder.next_delivery()
+        oldest = holder.next_delivery().body
         consumer = wire.Connection(cluster)
         consumer.drain("backlog", count)
         rig.wait_for("the acks", lambda: cluster.queue("backlog")["messages"] == 1)
         time.sleep(5)
         yield Figure("5 s after the drain, MiB", cluster.disk_bytes() / MIB, at_most=DISK_MIB)
-        holder.socket.close()
-        if consumer.next_delivery()[1] != oldest:
+        holder.drop()
+        if consumer.next_delivery().body != oldest:
             raise RunError("the unacked message did not come back")
 
 

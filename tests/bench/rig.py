@@ -19,6 +19,7 @@ import brokers
 
 Options = argparse.Namespace
 MIB = 1 << 20
+RABBITMQ_VERSION = "4.2"
 PATIENCE_SECONDS = 60
 
 
@@ -51,9 +52,9 @@ def prepare(options: Options) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
 
 
-def save(options: Options, results: Any) -> None:
+def save(options: Options, results: Any, default: Callable[[Any], Any] | None = None) -> None:
     if options.json:
-        options.json.write_text(json.dumps(results, indent=2) + "\n")
+        options.json.write_text(json.dumps(results, indent=2, default=default) + "\n")
 
 
 def run(main: Callable[[], int]) -> NoReturn:
@@ -65,12 +66,12 @@ def run(main: Callable[[], int]) -> NoReturn:
         sys.exit(130)
 
 
-def wait_for(what: str, condition: Callable[[], object]) -> None:
+def wait_for(what: str, condition: Callable[[], object], pause: float = 0.02) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not condition():
         if time.monotonic() > deadline:
             raise RunError(f"waited {PATIENCE_SECONDS} s for {what}")
-        time.sleep(0.02)
+        time.sleep(pause)
 
 
 def process_status(pid: int, field: str) -> int:
@@ -101,6 +102,16 @@ class Cluster:
 
     def start_leveret(self) -> None:
         brokers.start_leveret(self.stack, self.options.leveret, self.folder, self.ports, len(self.nodes))
+
+    def start_lone_leveret(self, settings: dict[str, str] | None = None) -> None:
+        """One node, without `leveret local` around it. It is killed when the run ends."""
+        ports, folder = self.ports, self.folder
+        brokers.write_settings(folder / "n1.conf", settings or {})
+        command = [self.options.leveret, "server", f"--data-dir={folder / 'n1'}", f"--config={folder / 'n1.conf'}"]
+        command += [f"--amqp-listen={ports.amqp(0)}", f"--http-listen={ports.http(0)}"]
+        command += [f"--cluster-listen={ports.cluster(0)}"]
+        node = brokers.running(command, folder / "n1.log", lambda: brokers.is_ready(ports.http_url(0)), signal.SIGKILL)
+        (folder / "n1.pid").write_text(str(self.stack.enter_context(node)))
 
     def pid(self, node: int) -> int:
         return int((self.folder / f"{name_of(node)}.pid").read_text())

@@ -1,11 +1,8 @@
 """Does a node stay small and quick when it holds much, or nothing?"""
 
-import signal
 import time
 from collections.abc import Iterator
-from functools import partial
 
-import brokers
 import rig
 import wire
 from report import Figure
@@ -98,12 +95,10 @@ def connections(options: Options) -> Iterator[Figure]:
 def empty(options: Options) -> Iterator[Figure]:
     """a new node is ready at once, and small"""
     with rig.empty_cluster(options, nodes=1) as cluster:
-        ports, folder = cluster.ports, cluster.folder
-        command = [options.leveret, "server", f"--data-dir={folder / 'n1'}", f"--amqp-listen={ports.amqp(0)}"]
-        command += [f"--http-listen={ports.http(0)}", f"--cluster-listen={ports.cluster(0)}"]
-        start, ready = time.monotonic(), partial(brokers.is_ready, ports.http_url(0))
-        with brokers.running(command, folder / "n1.log", ready, signal.SIGTERM) as pid:
-            yield Figure("start to ready, s", time.monotonic() - start, at_most=0.2)
-            time.sleep(1)
-            yield Figure("anonymous memory, MiB", rig.process_status(pid, "RssAnon") / MIB)
-            yield Figure("resident memory, with the binary, MiB", rig.process_status(pid, "VmRSS") / MIB, at_most=20)
+        start = time.monotonic()
+        cluster.start_lone_leveret()
+        yield Figure("start to ready, s", time.monotonic() - start, at_most=0.2)
+        time.sleep(1)
+        yield Figure("anonymous memory, MiB", cluster.memory()[0] / MIB)
+        resident = rig.process_status(cluster.pid(0), "VmRSS")
+        yield Figure("resident memory, with the binary, MiB", resident / MIB, at_most=20)

@@ -90,7 +90,7 @@ def move_to_rabbitmq_and_back(ports: brokers.Ports, folder: Path) -> None:
     ours, peer = json.loads(output("rabbitmqctl", "export_definitions", "-")), brokers.Ports.free()
     with contextlib.ExitStack() as stack:
         folder.mkdir()
-        brokers.start_rabbitmq(stack, "3.13", folder, peer, 1, management=True)
+        brokers.start_rabbitmq(stack, "3.13", folder, peer, 1, plugins=["management"])
         api(peer.http_url(0), "definitions", ours)
         theirs = api(peer.http_url(0), "definitions")
     report = api(ports.http_url(2), "definitions", theirs)

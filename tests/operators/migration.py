@@ -182,7 +182,7 @@ def main() -> None:
     counts = dict.fromkeys(MIRRORED, messages // len(MIRRORED)) | dict.fromkeys(ODD, ODD_MESSAGES)
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         folder, old = Path(scratch), brokers.Ports.free()
-        brokers.start_rabbitmq(stack, "3.13", folder, old, 3, management=True)
+        brokers.start_rabbitmq(stack, "3.13", folder, old, 3, plugins=["management"])
         new = brokers.Ports.free()
         brokers.start_leveret(stack, binary, folder / "leveret", new, 3)
         source, migration = set_up(old), Migration(binary, old, new, folder / "migrate.log")

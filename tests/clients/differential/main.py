@@ -39,7 +39,7 @@ def start(stack: contextlib.ExitStack, options: argparse.Namespace) -> list[Brok
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="leveret-differential-")))
     if not options.rabbitmq_at:
         ports = brokers.Ports.free()
-        brokers.start_rabbitmq(stack, "3.13", folder, ports, 1, management=True)
+        brokers.start_rabbitmq(stack, "3.13", folder, ports, 1, plugins=["management"])
         options.rabbitmq_at = ports.amqp_url(0), ports.http_url(0)
     if not options.leveret_at:
         ports, binary = brokers.Ports.free(), options.leveret or brokers.build_leveret()
