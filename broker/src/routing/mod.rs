@@ -1,13 +1,12 @@
 //! Which queues a message goes to. Pure.
 
 mod hashing;
-pub mod headers;
 mod topic;
 
 use std::collections::BTreeSet;
 
 use leveret_cluster::metadata::state::{
-    Destination, Exchange, ExchangeKind, ExchangeSpec, Route, State, Vhost,
+    Destination, Exchange, ExchangeKind, ExchangeSpec, Route, State, Vhost, headers,
 };
 use leveret_proto::{
     QueueId,
@@ -104,8 +103,7 @@ fn matching<'a>(exchange: &'a Exchange, keys: &[&[u8]], properties: &Properties<
         ExchangeKind::Fanout => routes.extend(&exchange.routes),
         ExchangeKind::Headers => {
             let headers = properties.headers.unwrap_or_default().to_table();
-            routes
-                .extend(exchange.routes.iter().filter(|route| headers::matches(&route.arguments, &headers)));
+            routes.extend(exchange.by_headers.matching(&headers));
         }
         ExchangeKind::Direct => {
             keys.iter()

@@ -61,7 +61,7 @@ mod tests {
             internal: false,
             arguments: Table::new(),
         };
-        Exchange { spec, alternate: None, delay_queue: None, routes: patterns.iter().map(route).collect() }
+        Exchange { routes: patterns.iter().map(route).collect(), ..Exchange::new(spec) }
     }
 
     fn words(text: &str) -> Vec<&str> {

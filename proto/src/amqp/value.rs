@@ -1,5 +1,7 @@
 //! The values of a field table, with the type letters that RabbitMQ uses.
 
+use std::hash::{Hash, Hasher};
+
 use bytes::BufMut;
 use serde::{Deserialize, Serialize};
 
@@ -131,6 +133,14 @@ impl Value {
                     || same(self.as_bytes(), other.as_bytes())
                     || same(self.as_bool(), other.as_bool())
             }
+        }
+    }
+
+    /// Gives equivalent values the same hash.
+    pub fn hash_meaning(&self, hasher: &mut impl Hasher) {
+        match self.whole_number() {
+            Some(number) => number.hash(hasher),
+            None => (self.as_f64().map(f64::to_bits), self.as_bytes(), self.as_bool()).hash(hasher),
         }
     }
 

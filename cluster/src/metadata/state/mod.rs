@@ -5,6 +5,7 @@ mod access;
 mod command;
 mod delays;
 mod exchange_type;
+pub mod headers;
 mod limits;
 mod members;
 mod pattern;

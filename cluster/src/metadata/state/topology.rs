@@ -4,7 +4,7 @@ use imbl::{OrdMap, OrdSet};
 use leveret_proto::{QueueId, amqp::Table};
 use serde::{Deserialize, Serialize};
 
-use super::{ExchangeKind, ExchangeSpec, Limits, Name, Policy, QueueSpec, Refusal};
+use super::{ExchangeKind, ExchangeSpec, Limits, Name, Policy, QueueSpec, Refusal, headers::HeaderIndex};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Vhost {
@@ -33,6 +33,7 @@ pub struct VhostDetails {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "StoredExchange")]
 pub struct Exchange {
     pub spec: ExchangeSpec,
     /// Takes what no binding matches. From the arguments, or else from a policy.
@@ -40,6 +41,24 @@ pub struct Exchange {
     pub routes: OrdSet<Route>,
     /// Where the messages of a delayed exchange wait.
     pub delay_queue: Option<QueueId>,
+    #[serde(skip)]
+    pub by_headers: HeaderIndex,
+}
+
+#[derive(Deserialize)]
+struct StoredExchange {
+    spec: ExchangeSpec,
+    alternate: Option<Name>,
+    routes: Vec<Route>,
+    delay_queue: Option<QueueId>,
+}
+
+impl From<StoredExchange> for Exchange {
+    fn from(StoredExchange { spec, alternate, routes, delay_queue }: StoredExchange) -> Self {
+        let mut exchange = Self { alternate, delay_queue, ..Self::new(spec) };
+        routes.into_iter().for_each(|route| exchange.add_route(route));
+        exchange
+    }
 }
 
 /// A binding as its source sees it. Routes sort by key, so the set of them also serves as a trie.
@@ -71,6 +90,28 @@ impl Route {
 }
 
 impl Exchange {
+    pub fn new(spec: ExchangeSpec) -> Self {
+        Self {
+            spec,
+            alternate: None,
+            routes: OrdSet::new(),
+            delay_queue: None,
+            by_headers: HeaderIndex::default(),
+        }
+    }
+
+    pub fn add_route(&mut self, route: Route) {
+        if self.spec.matching() == ExchangeKind::Headers && !self.routes.contains(&route) {
+            self.by_headers.insert(&route);
+        }
+        self.routes.insert(route);
+    }
+
+    fn remove_route(&mut self, route: &Route) -> bool {
+        self.by_headers.remove(route);
+        self.routes.remove(route).is_some()
+    }
+
     /// The routes whose keys sort at or after `key`.
     pub fn routes_from(&self, key: &str) -> impl Iterator<Item = &Route> + use<'_> {
         let lowest =
@@ -124,10 +165,7 @@ impl Vhost {
     pub(super) fn declare_exchange(&mut self, name: &Name, spec: &ExchangeSpec) -> &mut Exchange {
         if !self.exchanges.contains_key(name) {
             let alternate = self.alternate_for(name, spec);
-            self.exchanges.insert(
-                name.clone(),
-                Exchange { spec: spec.clone(), alternate, routes: OrdSet::new(), delay_queue: None },
-            );
+            self.exchanges.insert(name.clone(), Exchange { alternate, ..Exchange::new(spec.clone()) });
         }
         &mut self.exchanges[name]
     }
@@ -156,7 +194,7 @@ impl Vhost {
         }
         let source =
             self.exchanges.get_mut(&binding.source).ok_or(Refusal::NoExchange(binding.source.clone()))?;
-        source.routes.insert(binding.route.clone());
+        source.add_route(binding.route.clone());
         self.inbound.insert(inbound_entry(binding.clone()));
         Ok(())
     }
@@ -173,7 +211,7 @@ impl Vhost {
     fn unbind_each(&mut self, mut bindings: Vec<Binding>) {
         while let Some(binding) = bindings.pop() {
             if let Some(source) = self.exchanges.get_mut(&binding.source)
-                && source.routes.remove(&binding.route).is_some()
+                && source.remove_route(&binding.route)
                 && source.routes.is_empty()
                 && source.spec.auto_delete
             {
