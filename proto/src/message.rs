@@ -17,6 +17,8 @@ use crate::{
 const HEADER_BYTES: usize = 22;
 const NO_TTL: u64 = u64::MAX;
 const KEY_BYTES: usize = size_of::<Fingerprint>();
+/// Copying, writing or sending more than this in one go would hold up other work.
+pub const LARGE_BYTES: usize = 2 << 20;
 pub const DELAY_HEADER: &str = "x-delay";
 /// About 49 days.
 pub const MAX_DELAY_MS: u64 = u32::MAX as u64;

@@ -36,6 +36,21 @@ pub struct Loaded {
     pub absent: IdSet,
 }
 
+#[derive(Default)]
+struct Reading {
+    loaded: Loaded,
+    budget: usize,
+    /// The rest of the run last read. Scattered ids often share a run, which is then read only once.
+    leftover: Run,
+}
+
+impl Reading {
+    fn take_from_leftover(&mut self, ids: IdRange) {
+        self.leftover.split_to(ids.start - self.leftover.ids.start);
+        self.loaded.runs.push(self.leftover.split_to(ids.count));
+    }
+}
+
 enum Plan {
     Recent(SegmentUse, Vec<(IdRange, StoredRun)>),
     Sealed(SegmentUse, IdRange),
@@ -61,31 +76,32 @@ impl Reader {
     /// Accounts for the lowest of `ids`, at least one, until about `max_bytes` are read.
     /// An error says nothing about the messages: try again.
     pub fn read(&self, queue: QueueId, ids: &IdSet, max_bytes: usize) -> io::Result<Loaded> {
-        let (mut loaded, mut budget) = (Loaded::default(), max_bytes.max(1));
+        let mut reading = Reading { budget: max_bytes.max(1), ..Reading::default() };
         for mut rest in ids.ranges() {
-            while !rest.is_empty() && budget > 0 {
-                rest = rest.skip(self.read_start(queue, rest, &mut budget, &mut loaded)?);
+            while !rest.is_empty() {
+                if reading.budget == 0 && reading.leftover.ids.overlap(rest.take(1)).is_none() {
+                    return Ok(reading.loaded);
+                }
+                rest = rest.skip(self.read_start(queue, rest, &mut reading)?);
             }
         }
-        Ok(loaded)
+        Ok(reading.loaded)
     }
 
     /// Returns how many of the ids it has accounted for.
-    fn read_start(
-        &self,
-        queue: QueueId,
-        ids: IdRange,
-        budget: &mut usize,
-        loaded: &mut Loaded,
-    ) -> io::Result<u64> {
+    fn read_start(&self, queue: QueueId, ids: IdRange, reading: &mut Reading) -> io::Result<u64> {
         let (usage, planned, runs) = match self.plan(queue, ids) {
             Plan::Absent(absent) => {
-                loaded.absent.insert(absent);
+                reading.loaded.absent.insert(absent);
                 return Ok(absent.count);
             }
             Plan::Recent(usage, runs) => (usage, runs[0].0, Some(runs)),
             Plan::Sealed(usage, ids) => (usage, ids, None),
         };
+        if let Some(ids) = reading.leftover.ids.overlap(planned).filter(|ids| ids.start == planned.start) {
+            reading.take_from_leftover(ids);
+            return Ok(ids.count);
+        }
         let name = segment::file_name(usage.segment.number);
         let located = self.disk.open(&name).and_then(|file| {
             let runs = runs.map_or_else(|| locate(&*file, &usage.segment, queue, planned), Ok)?;
@@ -95,11 +111,12 @@ impl Reader {
             Ok(located) => located,
             Err(cause) if is_damage(&cause) => {
                 error!(file = name, messages = planned.count, %cause, "a journal file or its index is damaged");
-                loaded.absent.insert(planned);
+                reading.loaded.absent.insert(planned);
                 return Ok(planned.count);
             }
             Err(cause) => return Err(cause),
         };
+        let budget = &mut reading.budget;
         runs.retain(|(_, run)| std::mem::replace(budget, budget.saturating_sub(run.length as usize)) > 0);
         let near = |(_, first): &(IdRange, StoredRun), (_, next): &(IdRange, StoredRun)| {
             next.offset
@@ -107,7 +124,7 @@ impl Reader {
                 .is_some_and(|gap| gap < READ_ACROSS_BYTES)
         };
         for neighbours in runs.chunk_by(near) {
-            load(&*file, &usage.segment, neighbours, loaded)?;
+            load(&*file, &usage.segment, neighbours, reading)?;
             // The kernel does not see that a backlog is read in order, since each read opens the file anew.
             let (start, (_, last)) = (neighbours[0].1.offset, neighbours[neighbours.len() - 1]);
             let end = last.offset + u64::from(last.length);
@@ -157,7 +174,7 @@ fn load(
     file: &dyn File,
     segment: &Segment,
     runs: &[(IdRange, StoredRun)],
-    loaded: &mut Loaded,
+    reading: &mut Reading,
 ) -> io::Result<()> {
     let (start, last) = (runs[0].1.offset, runs[runs.len() - 1].1);
     let bytes = match file.read(start, (last.offset - start) as usize + last.length as usize) {
@@ -173,15 +190,14 @@ fn load(
         let at = (offset - start) as usize;
         match bytes.get(at..at + length as usize).filter(|data| checksum(segment.salt, data) == expected) {
             Some(data) => {
-                loaded.runs.push(
-                    Run { ids: whole, queued_at_ms, ttl_ms, persistent, data: bytes.slice_ref(data) }
-                        .slice(ids),
-                );
+                reading.leftover =
+                    Run { ids: whole, queued_at_ms, ttl_ms, persistent, data: bytes.slice_ref(data) };
+                reading.take_from_leftover(ids);
             }
             None => {
                 let file = segment::file_name(segment.number);
                 error!(file, offset, messages = ids.count, "a journal record is damaged");
-                loaded.absent.insert(ids);
+                reading.loaded.absent.insert(ids);
             }
         }
     }

@@ -72,6 +72,18 @@ fn readable(journal: &Journal, queue: QueueId, wanted: &IdSet) -> IdSet {
 }
 
 #[test]
+fn scattered_ids_of_one_run_cost_one_read() {
+    let (mut journal, _) = open(&SimulatedDisk::default());
+    commit(&mut journal, [(QUEUE, store(run(ids(0, 40)))), (QUEUE, settle(ids(10, 1)))]).unwrap();
+    let even: IdSet = (0..20).map(|half| ids(2 * half, 1)).collect();
+    let settled = IdSet::from(ids(10, 1));
+    let loaded = journal.reader().read(QUEUE, &even, 1).unwrap();
+    assert_eq!(loaded.runs.iter().map(|run| run.ids).collect::<IdSet>(), even.without(&settled));
+    assert_eq!(loaded.absent, settled);
+    assert_eq!(readable(&journal, QUEUE, &even), even.without(&settled));
+}
+
+#[test]
 fn power_cuts_at_any_step_lose_nothing_synced_and_revive_nothing_settled() {
     for seed in 0..60 {
         let (disk, mut random) = (SimulatedDisk::default(), StdRng::seed_from_u64(seed));

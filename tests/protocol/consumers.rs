@@ -13,6 +13,8 @@ everywhere! {
     deleted_queue_cancels_only_clients_that_understand,
     transactional_ack_of_nothing_has_no_effect,
     rollback_leaves_a_message_unacked_and_publishes_nothing,
+    commit_beyond_the_window_is_whole_even_if_the_client_leaves,
+    scattered_acks_leave_exactly_the_rest,
     cancel_does_not_overtake_earlier_publishes,
     shared_prefetch_spans_queues_and_grows_while_consuming,
     shared_prefetch_is_filled_without_any_ack,
@@ -77,6 +79,45 @@ fn rollback_leaves_a_message_unacked_and_publishes_nothing(login: &Login) {
     client.call(&Method::TxCommit);
     client.renew_channel();
     assert_eq!(client.ready("q"), 0);
+}
+
+fn commit_beyond_the_window_is_whole_even_if_the_client_leaves(login: &Login) {
+    let (mut client, mut watcher) = (login.connect(), login.connect());
+    client.declare("q", table! {});
+    client.call(&Method::TxSelect);
+    let body = |number: u32| format!("{number}{}", ".".repeat(100_000));
+    for number in 0..400 {
+        client.send_bytes(&client.publish_frames(("", "q"), &persistent(), body(number).as_bytes()));
+        if number == 199 {
+            client.call(&Method::TxCommit);
+            assert_eq!(watcher.ready("q"), 200);
+        }
+    }
+    client.send(&Method::TxCommit);
+    drop(client);
+    watcher.await_ready("q", 400);
+    assert!(watcher.drain("q").into_iter().eq((0..400).map(body)));
+}
+
+fn scattered_acks_leave_exactly_the_rest(login: &Login) {
+    let mut client = login.connect();
+    client.declare("q", table! {});
+    client.flood("q", 40_000);
+    client.consume("q", table! {});
+    let tags: Vec<_> = (0..40_000).map(|_| client.delivery().tag()).collect();
+    let mut acks = Vec::new();
+    for &delivery_tag in tags.iter().step_by(2) {
+        leveret_proto::amqp::frame::write_method(
+            &mut acks,
+            1,
+            &Method::BasicAck { delivery_tag, multiple: false },
+        );
+    }
+    client.send_bytes(&acks);
+    client.renew_channel();
+    assert_eq!(client.ready("q"), 20_000);
+    client.consume("q", table! {});
+    (1..40_000).step_by(2).for_each(|number| assert_eq!(client.delivery().text(), number.to_string()));
 }
 
 fn cancel_does_not_overtake_earlier_publishes(login: &Login) {

@@ -29,7 +29,7 @@ const MAX_PENDING_BYTES: usize = 512 << 20;
 
 /// Runs work that copies this many bytes. If that takes long, the thread's other tasks move elsewhere.
 fn copying<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
-    if bytes > 2 << 20 { tokio::task::block_in_place(work) } else { work() }
+    if bytes > leveret_proto::message::LARGE_BYTES { tokio::task::block_in_place(work) } else { work() }
 }
 
 /// `prefix` and 22 random characters, as RabbitMQ names queues and consumers.

@@ -65,8 +65,10 @@ pub enum Errand {
     /// A cancel that the client did not ask for.
     Dismiss(ConsumerId),
     Get(ConsumerId),
-    /// Only a close or a commit waits for it.
-    Quiet,
+    /// Only a close or a commit waits for it. Meanwhile it takes this much of the connection's window.
+    Quiet {
+        bytes: usize,
+    },
 }
 
 pub struct Publishing {
@@ -171,6 +173,10 @@ impl Session {
         self.last_token += 1;
         self.errands.insert(Token(self.last_token), (channel, errand));
         self.client.request(queue, kind, Some(Token(self.last_token)));
+    }
+
+    pub fn is_window_full(&self) -> bool {
+        self.unconfirmed_bytes >= self.shared.budget.window()
     }
 
     /// Turns the gathered messages into requests. Whatever must come after them has to call this first.

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use leveret_proto::{QueueId, journal::record};
+use leveret_proto::{QueueId, journal::record, message::LARGE_BYTES};
 use leveret_storage::{Intake, Journal};
 use tokio::sync::{oneshot, watch};
 
@@ -18,7 +18,7 @@ use crate::{context::Ticket, shard::Input, tasks::lock};
 
 /// Records that nobody waits for, such as acks, are synced after this long at the latest.
 const REST_AFTER: Duration = Duration::from_millis(200);
-const PIECE_BYTES: usize = 1 << 20;
+const PIECE_BYTES: usize = LARGE_BYTES / 2;
 
 pub enum Job {
     Write { shard: usize, records: Vec<(QueueId, record::Kind)>, sync: Option<Ticket> },

@@ -8,6 +8,7 @@ use std::sync::{
 use bytes::Bytes;
 use leveret_proto::{
     QueueId,
+    message::LARGE_BYTES,
     queue::{Batch, Frame, Piece},
 };
 use prost::Message;
@@ -17,7 +18,6 @@ use crate::transport::LinkSender;
 
 /// A gRPC message is decoded whole, so the peer can start on the first sooner if it is small.
 const BATCH_BYTES: usize = 256 << 10;
-const LARGE_BYTES: usize = 2 << 20;
 const PIECES_QUEUED: usize = 2;
 
 pub struct Outlet {

@@ -117,7 +117,7 @@ impl Leader {
                 queue = name,
                 lacking,
                 kept = ready.len(),
-                "promoted although not in sync, as the policy asks: what is lacking is lost unless a former copy returns"
+                "promoted by force, although not in sync: what is lacking is lost unless a former copy returns"
             );
         }
         let seal = ledger.seal.as_ref().filter(|seal| seal.epoch.0 + 1 == epoch.0);

@@ -15,14 +15,19 @@ use std::{collections::HashMap, future::Future};
 
 use leveret_cluster::context::Failure;
 use leveret_proto::{
-    ConsumerId,
+    ConsumerId, QueueId,
     amqp::{AmqpError, Frame, FrameKind, Method},
     queue::{Disposition, reply::Answer, request},
 };
 use rustc_hash::FxHashMap;
 
 pub use self::publish::parse_expiration;
-use self::{consume::Holder, publish::Content, settle::Settlements, transaction::Transaction};
+use self::{
+    consume::Holder,
+    publish::Content,
+    settle::Settlements,
+    transaction::{Pace, Transaction},
+};
 use super::{
     admission,
     confirms::Confirms,
@@ -257,7 +262,7 @@ impl Channel {
     ) -> Result {
         match errand {
             Errand::Publish(publishing) => self.published(publishing),
-            Errand::Quiet => {
+            Errand::Quiet { .. } => {
                 self.under_way -= 1;
                 self.failed |= result == Err(Failure::Unavailable);
             }
@@ -274,6 +279,7 @@ impl Channel {
     /// Ends a commit or a close, if nothing is under way any more.
     fn await_all(&mut self, phase: Phase, session: &mut Session) -> Result {
         self.phase = phase;
+        self.send_committed(Pace::WithinWindow, session);
         match phase {
             _ if self.under_way > 0 => {}
             Phase::Committing if self.failed => {
@@ -293,9 +299,10 @@ impl Channel {
         Ok(())
     }
 
-    fn ask_quietly(&mut self, queue: leveret_proto::QueueId, kind: request::Kind, session: &mut Session) {
+    fn ask_quietly(&mut self, queue: QueueId, kind: request::Kind, bytes: usize, session: &mut Session) {
         self.under_way += 1;
-        session.ask(self.id, queue, kind, Errand::Quiet);
+        session.unconfirmed_bytes += bytes;
+        session.ask(self.id, queue, kind, Errand::Quiet { bytes });
     }
 
     /// Returns whether consumers are owed credit.
@@ -327,12 +334,13 @@ impl Channel {
 
     /// Sends what was gathered, and gives back everything that the channel holds.
     pub fn release(&mut self, session: &mut Session) {
+        self.send_committed(Pace::AtOnce, session);
         self.send_gathered(session);
         self.take_content(session);
         for (consumer, holder) in std::mem::take(&mut self.holders) {
             session.holders.remove(&consumer);
             session.registration.remove_consumer(self.id.number, consumer);
-            self.ask_quietly(holder.queue.id, request::Kind::Release(consumer), session);
+            self.ask_quietly(holder.queue.id, request::Kind::Release(consumer), 0, session);
         }
         (self.unacked, self.gate, self.reply_consumer) = Default::default();
     }

@@ -188,7 +188,7 @@ impl Channel {
         }
         let mut packed = Vec::new();
         message.pack(&mut packed);
-        transaction.publishes.push(Deferred { packed, route });
+        transaction.publishes.push_back(Deferred { packed, route });
         Ok(())
     }
 
@@ -214,8 +214,10 @@ impl Channel {
         Ok(Some((properties.to_bytes(), hidden.to_bytes())))
     }
 
-    pub(super) fn send_deferred(&mut self, deferred: &Deferred, session: &mut Session) {
+    /// Returns its size.
+    pub(super) fn send_deferred(&mut self, deferred: &Deferred, session: &mut Session) -> usize {
         Messages(&deferred.packed).for_each(|message| self.dispatch(&message, &deferred.route, session));
+        deferred.packed.len()
     }
 
     fn dispatch(&mut self, message: &Message<'_>, route: &Routed, session: &mut Session) {

@@ -13,6 +13,10 @@ use crate::amqp::{
     unacked::Taken,
 };
 
+/// So many separate ranges are work for a queue, so they take their share of the connection's window.
+const SCATTERED_RANGES: usize = 256;
+const RANGE_COST_BYTES: usize = 1024;
+
 #[derive(Default)]
 pub struct Settlements {
     list: Vec<Settlement>,
@@ -71,6 +75,7 @@ impl Channel {
         for Settlement { key: (consumer, disposition), ids, weight } in
             std::mem::take(&mut self.settlements.list)
         {
+            let ranges = ids.len();
             let settle = Settle {
                 consumer,
                 ids: ids.into_iter().collect(),
@@ -79,8 +84,8 @@ impl Channel {
                 durable,
             };
             let Some(queue) = self.let_go(consumer, settle.ids.len(), session) else { continue };
-            if durable {
-                self.ask_quietly(queue, request::Kind::Settle(settle), session);
+            if durable || ranges >= SCATTERED_RANGES {
+                self.ask_quietly(queue, request::Kind::Settle(settle), ranges * RANGE_COST_BYTES, session);
             } else {
                 session.client.request(queue, request::Kind::Settle(settle), None);
             }

@@ -77,6 +77,9 @@ impl Connection {
             self.session.unconfirmed_bytes -= publishing.bytes;
         }
         let (id, errand) = entry.remove();
+        if let Errand::Quiet { bytes } = errand {
+            self.session.unconfirmed_bytes -= bytes;
+        }
         self.with_live_channel(id, |channel, session| channel.errand_done(errand, result, session));
     }
 

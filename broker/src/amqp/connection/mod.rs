@@ -95,7 +95,7 @@ impl Connection {
         let most_held = if self.blocked { NARROW_WINDOW_BYTES } else { MAX_HELD_FRAME_BYTES };
         self.phase == Phase::Refused
             || (self.phase == Phase::Open
-                && !self.is_window_full()
+                && !self.session.is_window_full()
                 && self.held_frame_bytes < most_held
                 && output.unwritten().len() < MAX_UNWRITTEN_REPLY_BYTES + output.delivery_bytes)
     }
@@ -104,10 +104,6 @@ impl Connection {
     pub fn is_gathering(&self) -> bool {
         let most_bytes = self.session.shared.budget.window() / 4;
         self.session.batcher.is_scattered(most_bytes) && self.wants_input()
-    }
-
-    fn is_window_full(&self) -> bool {
-        self.session.unconfirmed_bytes >= self.session.shared.budget.window()
     }
 
     /// True after a turn if the next one has work, without any input or event.
@@ -119,7 +115,7 @@ impl Connection {
         let state = match self.phase {
             Phase::Open if self.blocked => Activity::Blocked,
             Phase::Open if self.session.alarm.any() => Activity::Blocking,
-            Phase::Open if self.is_window_full() => Activity::Flow,
+            Phase::Open if self.session.is_window_full() => Activity::Flow,
             Phase::Open => Activity::Running,
             _ => Activity::Closing,
         };
