@@ -8,7 +8,10 @@ use leveret_cluster::Cluster;
 use leveret_proto::NodeId;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{alarms::Raised, metrics::Question, node::Node, quota::Account};
+use crate::{alarms::Raised, metrics::Question, node::Node, paced, quota::Account};
+
+/// About the size of a queue's or a connection's figures in an answer.
+const ITEM_BYTES: usize = 500;
 
 #[derive(Serialize, Deserialize)]
 pub enum Query {
@@ -62,7 +65,7 @@ pub async fn ask<T: DeserializeOwned>(
     patience: Duration,
 ) -> Option<T> {
     let answer = tokio::time::timeout(patience, cluster.query(node, encode(query))).await.ok()?.ok()?;
-    serde_json::from_slice(&answer).ok()
+    paced(answer.len() / ITEM_BYTES, || serde_json::from_slice(&answer).ok())
 }
 
 /// Asks every other node that is up, all at once.

@@ -3,7 +3,10 @@
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+import brokers
+import rig
 import wire
 from rig import RunError
 from stage import CLASSIC, SMALL_BODY, Stage
@@ -83,16 +86,19 @@ def exclusive(stage: Stage, count: int) -> None:
     owner, names = stage.connect(channels=100), [f"own-{index}" for index in range(count)]
     with stage.timed("queues of one connection declared", count):
         owner.declare(*names, flags=wire.EXCLUSIVE, arguments=CLASSIC)
-    other = stage.connect()
     with stage.timed("and deleted with it", count):
         owner.close()
-        # RabbitMQ says close-ok before it has deleted them. A name is free once its queue is gone.
-        while True:
-            try:
-                other.declare(*names[:: count // 10], names[-1], flags=wire.EXCLUSIVE, arguments=CLASSIC)
-                break
-            except RunError:
-                other = stage.connect()
+        # RabbitMQ says close-ok before it has deleted them.
+        for name in names[:: count // 3]:
+            rig.wait_for("the deletion", partial(is_gone, stage, name), pause=0.005)
+
+
+def is_gone(stage: Stage, queue: str) -> bool:
+    try:
+        stage.connect().depth(queue)
+    except RunError as refusal:
+        return "NOT_FOUND" in str(refusal)
+    return False
 
 
 def request_reply(stage: Stage, count: int) -> None:
@@ -137,6 +143,7 @@ def tls(stage: Stage, count: int) -> None:
     subprocess.run([*request.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
     files = {"ssl_options.certfile": str(certificate), "ssl_options.keyfile": str(key)}
     stage.start_alone(files | {"listeners.ssl.default": f"127.0.0.1:{cluster.ports.amqp(1)}"})
+    rig.wait_for("the TLS listener", partial(brokers.accepts, cluster.ports.amqp(1)))
     context = ssl.create_default_context(cafile=certificate)
 
     def connect() -> wire.Connection:

@@ -56,32 +56,37 @@ fn implied(name: &Name, queue: leveret_proto::QueueId) -> Route {
     Route { key: name.clone(), destination: Destination::Queue(queue), arguments: Table::new() }
 }
 
-fn describe_from<'a>(
-    state: &'a State,
-    home: &'a str,
-    vhost: &Vhost,
-    source: &'a str,
-) -> impl Iterator<Item = Value> + use<'a> {
-    routes_from(vhost, source).into_iter().map(move |route| describe(state, home, source, &route))
+/// Each source is a vhost, with its name, and the name of an exchange in it.
+fn list_of<'a>(
+    state: &State,
+    listing: &Listing,
+    sources: impl Iterator<Item = (&'a str, &'a Vhost, &'a str)>,
+) -> List {
+    let routes = sources.flat_map(|(home, vhost, source)| {
+        routes_from(vhost, source).into_iter().map(move |route| (home, source, route))
+    });
+    listing.describing(routes.collect(), |(home, source, route)| describe(state, home, source, &route))
 }
 
-fn describe_all<'a>(state: &'a State, home: &'a str, vhost: &'a Vhost) -> impl Iterator<Item = Value> + 'a {
-    vhost.exchanges.keys().flat_map(move |source| describe_from(state, home, vhost, source))
+fn sources<'a>(home: &'a str, vhost: &'a Vhost) -> impl Iterator<Item = (&'a str, &'a Vhost, &'a str)> {
+    vhost.exchanges.keys().map(move |source| (home, vhost, &**source))
 }
 
 pub async fn list(caller: Caller, listing: Listing) -> List {
-    listing.of(caller
-        .vhosts(Role::Monitoring)
-        .flat_map(|(name, vhost)| describe_all(&caller.state, name, vhost)))
+    list_of(
+        &caller.state,
+        &listing,
+        caller.vhosts(Role::Monitoring).flat_map(|(name, vhost)| sources(name, vhost)),
+    )
 }
 
 pub async fn list_in_vhost(caller: Caller, listing: Listing, Path(vhost): Path<Name>) -> List {
-    listing.of(describe_all(&caller.state, &vhost, caller.vhost(&vhost)?))
+    list_of(&caller.state, &listing, sources(&vhost, caller.vhost(&vhost)?))
 }
 
 pub async fn list_from(caller: Caller, listing: Listing, Path((vhost, name)): Path<(Name, Name)>) -> List {
     exchanges::find(&caller, &vhost, &name)?;
-    listing.of(describe_from(&caller.state, &vhost, caller.vhost(&vhost)?, real_name(&name)))
+    list_of(&caller.state, &listing, std::iter::once((&*vhost, caller.vhost(&vhost)?, real_name(&name))))
 }
 
 fn describe_to(caller: &Caller, home: &str, destination: &Destination) -> Result<Vec<Value>, Error> {

@@ -24,55 +24,60 @@ async fn gather<T: DeserializeOwned>(
     answers.into_values().flatten().filter(|Rated(item, _)| chosen(item)).collect()
 }
 
-async fn connections(caller: &Caller, chosen: impl Fn(&ConnectionInfo) -> bool) -> Vec<Value> {
+async fn connections(
+    caller: &Caller,
+    chosen: impl Fn(&ConnectionInfo) -> bool,
+) -> Vec<Rated<ConnectionInfo>> {
     let chosen = |found: &ConnectionInfo| caller.is_or_has(&found.user, Role::Monitoring) && chosen(found);
-    let describe = |Rated(connection, rates): Rated<ConnectionInfo>| {
-        let octets =
-            rates.describe(counters::octets(connection.traffic.recv_oct, connection.traffic.send_oct));
-        merged(merged(json!({"protocol": "AMQP 0-9-1", "type": "network"}), json!(connection)), octets)
-    };
-    gather(caller, Question::Connections, chosen).await.into_iter().map(describe).collect()
+    gather(caller, Question::Connections, chosen).await
 }
 
-async fn channels(caller: &Caller, chosen: impl Fn(&ChannelInfo) -> bool) -> Vec<Value> {
+fn describe(Rated(connection, rates): Rated<ConnectionInfo>) -> Value {
+    let octets = rates.describe(counters::octets(connection.traffic.recv_oct, connection.traffic.send_oct));
+    merged(merged(json!(connection), json!({"protocol": "AMQP 0-9-1", "type": "network"})), octets)
+}
+
+async fn channels(caller: &Caller, chosen: impl Fn(&ChannelInfo) -> bool) -> Vec<Rated<ChannelInfo>> {
     let chosen = |found: &ChannelInfo| caller.is_or_has(&found.user, Role::Monitoring) && chosen(found);
-    let describe = |Rated(channel, rates): Rated<ChannelInfo>| {
-        let stats = rates.describe(counters::messages(&channel.figures.message_stats));
-        merged(json!(channel), json!({"message_stats": stats}))
-    };
-    gather(caller, Question::Channels, chosen).await.into_iter().map(describe).collect()
+    gather(caller, Question::Channels, chosen).await
 }
 
-async fn find(caller: &Caller, name: &str) -> Result<Value, Error> {
+fn describe_channel(Rated(channel, rates): Rated<ChannelInfo>) -> Value {
+    let mut described = json!(channel);
+    described["message_stats"] = rates.describe(counters::messages(&channel.figures.message_stats));
+    described
+}
+
+async fn find(caller: &Caller, name: &str) -> Result<Rated<ConnectionInfo>, Error> {
     connections(caller, |connection| connection.name == name).await.pop().ok_or(Error::NotFound)
 }
 
 pub async fn list(caller: Caller, listing: Listing) -> List {
-    listing.of(connections(&caller, |_| true).await)
+    listing.describing(connections(&caller, |_| true).await, describe)
 }
 
 pub async fn list_in_vhost(caller: Caller, listing: Listing, Path(vhost): Path<Name>) -> List {
     caller.vhost(&vhost)?;
-    listing.of(connections(&caller, |connection| connection.vhost == vhost).await)
+    listing.describing(connections(&caller, |connection| connection.vhost == vhost).await, describe)
 }
 
 pub async fn list_of_user(caller: Caller, listing: Listing, Path(user): Path<Name>) -> List {
     caller.require_unless_own(&user, Role::Monitoring)?;
-    listing.of(connections(&caller, |connection| connection.user == user).await)
+    listing.describing(connections(&caller, |connection| connection.user == user).await, describe)
 }
 
 pub async fn show(caller: Caller, listing: Listing, Path(name): Path<String>) -> View {
-    Ok(Json(listing.project(&find(&caller, &name).await?)))
+    Ok(Json(listing.project(describe(find(&caller, &name).await?))))
 }
 
-async fn close_all(caller: &Caller, connections: &[Value], headers: &HeaderMap) -> Outcome {
+async fn close_all(caller: &Caller, connections: &[Rated<ConnectionInfo>], headers: &HeaderMap) -> Outcome {
     let reason = headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()));
     let reason = reason.map_or("Closed via management plugin".into(), String::from);
-    let text = |connection: &Value, field: &str| connection[field].as_str().unwrap_or_default().to_owned();
-    let names: HashSet<_> = connections.iter().map(|connection| text(connection, "name")).collect();
+    let names: HashSet<_> = connections.iter().map(|Rated(connection, _)| connection.name.clone()).collect();
     let members = caller.state.members.iter();
-    let nodes =
-        members.filter(|(_, member)| connections.iter().any(|connection| connection["node"] == *member.name));
+    let nodes = members.filter(|(_, member)| {
+        connections.iter().any(|Rated(connection, _)| *connection.node == *member.name)
+    });
     let nodes: Vec<_> = nodes.map(|(node, _)| *node).collect();
     info!(count = names.len(), ?reason, by = caller.name(), "closing connections");
     let answers = caller.node.surveyor.ask::<usize>(nodes.clone(), &Question::Close { names, reason }).await;
@@ -86,7 +91,7 @@ async fn close_all(caller: &Caller, connections: &[Value], headers: &HeaderMap) 
 
 pub async fn close(caller: Caller, Path(name): Path<String>, headers: HeaderMap) -> Outcome {
     let connection = find(&caller, &name).await?;
-    caller.require_unless_own(connection["user"].as_str().unwrap_or_default(), Role::Administrator)?;
+    caller.require_unless_own(&connection.0.user, Role::Administrator)?;
     close_all(&caller, &[connection], &headers).await
 }
 
@@ -96,23 +101,25 @@ pub async fn close_of_user(caller: Caller, Path(user): Path<Name>, headers: Head
 }
 
 pub async fn list_channels(caller: Caller, listing: Listing) -> List {
-    listing.of(channels(&caller, |_| true).await)
+    listing.describing(channels(&caller, |_| true).await, describe_channel)
 }
 
 pub async fn list_channels_in_vhost(caller: Caller, listing: Listing, Path(vhost): Path<Name>) -> List {
     caller.vhost(&vhost)?;
-    listing.of(channels(&caller, |channel| channel.vhost == vhost).await)
+    listing.describing(channels(&caller, |channel| channel.vhost == vhost).await, describe_channel)
 }
 
 pub async fn list_channels_of(caller: Caller, listing: Listing, Path(name): Path<String>) -> List {
     find(&caller, &name).await?;
-    listing.of(channels(&caller, |channel| channel.connection_details.name == name).await)
+    listing.describing(
+        channels(&caller, |channel| channel.connection_details.name == name).await,
+        describe_channel,
+    )
 }
 
 pub async fn show_channel(caller: Caller, listing: Listing, Path(name): Path<String>) -> View {
-    let mut channel = channels(&caller, |channel| channel.name == name).await.pop().ok_or(Error::NotFound)?;
-    let consumers = consumers::gather(&caller, None).await.into_iter();
-    channel["consumer_details"] =
-        consumers.filter(|consumer| consumer["channel_details"]["name"] == name).collect();
-    Ok(Json(listing.project(&channel)))
+    let found = channels(&caller, |channel| channel.name == name).await.pop().ok_or(Error::NotFound)?;
+    let mut channel = describe_channel(found);
+    channel["consumer_details"] = consumers::of_channel(&caller, &name).await.into();
+    Ok(Json(listing.project(channel)))
 }

@@ -59,7 +59,7 @@ pub async fn show(caller: Caller, listing: Listing, Path((vhost, name)): Path<(N
         described["delay_nodes"] =
             queue.placement.copies().map(|node| json!(caller.state.node_name(node))).collect();
     }
-    Ok(Json(listing.project(&described)))
+    Ok(Json(listing.project(described)))
 }
 
 pub async fn put(caller: Caller, Path((vhost, name)): Path<(Name, Name)>, body: Bytes) -> Outcome {

@@ -10,18 +10,17 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Error, List};
+use crate::paced;
 
 const MAX_PAGE_SIZE: usize = 500;
 /// For each name that a filter is tried on.
 const BACKTRACK_LIMIT: usize = 10_000;
-/// So many rows take long enough to delay the thread's other tasks.
-const MANY_ROWS: usize = 500;
 
 /// Works out only the fields that are asked for.
 pub trait Row {
     fn name(&self) -> &str;
     fn field(&self, name: &str) -> Option<Value>;
-    fn whole(&self) -> Value;
+    fn whole(self) -> Value;
 
     /// By a path with dots.
     fn at(&self, path: &str) -> Option<Value> {
@@ -44,8 +43,8 @@ impl Row for Value {
         self.get(name).cloned()
     }
 
-    fn whole(&self) -> Value {
-        self.clone()
+    fn whole(self) -> Value {
+        self
     }
 }
 
@@ -77,10 +76,6 @@ fn is_on(flag: &Option<String>) -> bool {
     flag.as_deref() == Some("true")
 }
 
-fn paced<T>(rows: usize, work: impl FnOnce() -> T) -> T {
-    if rows > MANY_ROWS { tokio::task::block_in_place(work) } else { work() }
-}
-
 /// What is absent sorts first.
 fn compare(left: &Option<Value>, right: &Option<Value>) -> Ordering {
     match (left, right) {
@@ -107,8 +102,12 @@ impl Listing {
         self.sort.as_deref().filter(|sort| !sort.is_empty())
     }
 
+    fn filters_by(&self) -> Option<&str> {
+        self.name.as_deref().filter(|name| !name.is_empty())
+    }
+
     fn filter(&self, rows: &mut Vec<impl Row>) -> Result<(), Error> {
-        let Some(name) = self.name.as_deref().filter(|name| !name.is_empty()) else { return Ok(()) };
+        let Some(name) = self.filters_by() else { return Ok(()) };
         if !is_on(&self.use_regex) {
             let part = name.to_lowercase();
             rows.retain(|row| row.name().to_lowercase().contains(&part));
@@ -139,6 +138,10 @@ impl Listing {
             }
             Ok::<_, Error>(())
         })?;
+        self.cut_page(rows, total)
+    }
+
+    fn cut_page<T>(&self, rows: &mut Vec<T>, total: usize) -> Result<Heading, Error> {
         if is_on(&self.sort_reverse) {
             rows.reverse();
         }
@@ -164,7 +167,7 @@ impl Listing {
     }
 
     /// The row's chosen columns, each inside the objects that its path leads through.
-    pub fn project(&self, row: &impl Row) -> Value {
+    pub fn project(&self, row: impl Row) -> Value {
         let Some(columns) = self.columns.as_deref().filter(|columns| !columns.is_empty()) else {
             return row.whole();
         };
@@ -176,10 +179,14 @@ impl Listing {
     }
 
     /// One row at a time, so that a long list costs only its bytes.
-    pub fn render(&self, Heading(heading): Heading, rows: &[impl Row]) -> Response {
+    pub fn render(
+        &self,
+        Heading(heading): Heading,
+        rows: impl ExactSizeIterator<Item = impl Row>,
+    ) -> Response {
         let mut body = Vec::from(format!("{}[", heading.as_deref().unwrap_or_default()));
         paced(rows.len(), || {
-            for (at, row) in rows.iter().enumerate() {
+            for (at, row) in rows.enumerate() {
                 body.extend((at > 0).then_some(b','));
                 serde_json::to_writer(&mut body, &self.project(row)).expect("a value is written to memory");
             }
@@ -191,6 +198,16 @@ impl Listing {
     pub fn of(&self, rows: impl IntoIterator<Item = impl Row>) -> List {
         let mut rows = Vec::from_iter(rows);
         let heading = self.arrange(&mut rows)?;
-        Ok(self.render(heading, &rows))
+        Ok(self.render(heading, rows.into_iter()))
+    }
+
+    /// As `of`, but unless a filter or an order reads them all, it describes only the items shown.
+    pub fn describing<T>(&self, mut items: Vec<T>, describe: impl Fn(T) -> Value) -> List {
+        let total = items.len();
+        if self.filters_by().or(self.sorts_by()).is_some() {
+            return paced(total, || self.of(items.into_iter().map(describe)));
+        }
+        let heading = self.cut_page(&mut items, total)?;
+        Ok(self.render(heading, items.into_iter().map(describe)))
     }
 }

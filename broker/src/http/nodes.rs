@@ -110,7 +110,7 @@ pub async fn list(caller: Caller, listing: Listing) -> List {
 }
 
 pub async fn show(caller: Caller, listing: Listing, Path(name): Path<String>) -> View {
-    Ok(Json(listing.project(&find(&caller, &name).await?)))
+    Ok(Json(listing.project(find(&caller, &name).await?)))
 }
 
 pub async fn show_memory(caller: Caller, Path(name): Path<String>) -> View {

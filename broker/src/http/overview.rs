@@ -38,7 +38,7 @@ pub async fn show(caller: Caller, listing: Listing) -> View {
     }
     churn_rates = merged(churn_rates, queue_rates.describe(counters::queue_churn(churn)));
     let exchange_type = |kind: ExchangeKind| json!({"name": kind.name(), "description": "", "enabled": true});
-    Ok(Json(listing.project(&json!({
+    Ok(Json(listing.project(json!({
         "product_name": "RabbitMQ",
         "product_version": RABBITMQ_VERSION,
         "rabbitmq_version": RABBITMQ_VERSION,

@@ -12,7 +12,6 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 
 #[derive(Embed)]
 #[folder = "ui"]
-#[allow_missing = true]
 struct Files;
 
 pub async fn index() -> Result<Response, Error> {

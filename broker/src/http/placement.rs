@@ -126,7 +126,9 @@ async fn promote(caller: &Caller, queue: &Queue, force: bool) -> View {
     }
     let (old, new) = (state.node_name(before.leader), state.node_name(after.leader));
     let missing = if before.mirror(after.leader).is_some() {
-        format!("{new} was still syncing, so it may lack any message from before it became a mirror")
+        format!(
+            "{new} is not known to be in sync, so it may lack any message from before it last became a mirror"
+        )
     } else if before.keeps_data(after.leader) {
         format!(
             "{new} has an old copy: it lacks all that came after it stopped mirroring, and may repeat acked messages"

@@ -110,10 +110,10 @@ impl Row for QueueView<'_> {
         }
     }
 
-    fn whole(&self) -> Value {
+    fn whole(self) -> Value {
         let mut fields = Map::new();
         fields.extend(
-            FIELDS.iter().chain(CONDITION).filter_map(|(name, read)| Some((name.to_string(), read(self)?))),
+            FIELDS.iter().chain(CONDITION).filter_map(|(name, read)| Some((name.to_string(), read(&self)?))),
         );
         if let Some(Rated(report, rates)) = self.figures {
             fields.extend(FIGURES.iter().map(|(name, read)| (name.to_string(), read(report, rates))));

@@ -88,7 +88,7 @@ async fn list_of(caller: &Caller, listing: &Listing, vhosts: Vec<&Vhost>) -> Lis
     let state = caller.node.cluster.metadata.state();
     let rows = views(&state, ids, &figures);
     match heading {
-        Some(heading) => Ok(listing.render(heading, &rows)),
+        Some(heading) => Ok(listing.render(heading, rows.into_iter())),
         None => listing.of(rows),
     }
 }
@@ -118,13 +118,12 @@ pub async fn show(caller: Caller, listing: Listing, Path((vhost, name)): Path<(N
     let ids = [find(&caller, &vhost, &name)?.id];
     let figures = measure(&caller, &ids).await;
     let consumers = match figures.get(&ids[0]) {
-        Some(Rated(report, _)) if report.consumers > 0 => {
-            consumers::gather(&caller, Some((vhost, name))).await
-        }
+        Some(Rated(report, _)) if report.consumers > 0 => consumers::of_queue(&caller, vhost, name).await,
         _ => Vec::new(),
     };
     let state = caller.node.cluster.metadata.state();
     let view = views(&state, ids, &figures).pop().ok_or(Error::NotFound)?;
+    let policies = view.matching_policies();
     let mut described = view.whole();
     let tag = |field: &str, value: serde_json::Value| {
         consumers
@@ -135,8 +134,8 @@ pub async fn show(caller: Caller, listing: Listing, Path((vhost, name)): Path<(N
     described["exclusive_consumer_tag"] = tag("exclusive", true.into()).into();
     described["single_active_consumer_tag"] = tag("activity_status", "single_active".into()).into();
     described["consumer_details"] = consumers.into();
-    described["matching_policies"] = view.matching_policies();
-    Ok(Json(listing.project(&described)))
+    described["matching_policies"] = policies;
+    Ok(Json(listing.project(described)))
 }
 
 pub async fn put(caller: Caller, Path((vhost, name)): Path<(Name, Name)>, body: Bytes) -> Outcome {

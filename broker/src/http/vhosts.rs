@@ -53,7 +53,7 @@ pub async fn list(caller: Caller, listing: Listing) -> List {
 pub async fn show(caller: Caller, listing: Listing, Path(name): Path<Name>) -> View {
     caller.require(Role::Administrator)?;
     let vhost = caller.vhost(&name)?;
-    Ok(Json(listing.project(&describe(&caller, &nodes::summaries(&caller).await, &name, vhost))))
+    Ok(Json(listing.project(describe(&caller, &nodes::summaries(&caller).await, &name, vhost))))
 }
 
 pub async fn put(

@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 use super::counters;
 use super::rates::{Counters, Meter, Rated, Rates};
 use crate::alarms::{Alarms, Resources};
-use crate::lock;
 use crate::queries::{self, Query, encode};
 use crate::registry::{ChannelInfo, ConnectionInfo, Registry, Totals};
+use crate::{lock, paced};
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(5);
 /// A frozen node is given up sooner: as soon as the cluster takes it to be down.
@@ -194,13 +194,21 @@ impl Surveyor {
         vhosts
     }
 
-    fn rated<T>(&self, items: Vec<T>, counters_of: fn(&T) -> (Subject, Counters)) -> Vec<Rated<T>> {
-        let (meter, now_ms) = (lock(&self.meter), self.now_ms());
-        let rate = |item| {
-            let (subject, counters) = counters_of(&item);
-            Rated(item, meter.rates(now_ms, &subject, &counters))
-        };
-        items.into_iter().map(rate).collect()
+    fn encode_rated<T: Serialize>(
+        &self,
+        items: Vec<T>,
+        counters_of: fn(&T) -> (Subject, Counters),
+    ) -> bytes::Bytes {
+        paced(items.len(), || {
+            let (meter, now_ms) = (lock(&self.meter), self.now_ms());
+            let rate = |item| {
+                let (subject, counters) = counters_of(&item);
+                Rated(item, meter.rates(now_ms, &subject, &counters))
+            };
+            let rated: Vec<_> = items.into_iter().map(rate).collect();
+            drop(meter);
+            encode(&rated)
+        })
     }
 
     pub fn summarise(&self, reports: &[QueueReport]) -> NodeSummary {
@@ -235,10 +243,10 @@ impl Surveyor {
             Question::Queues(only) => {
                 let mut reports = self.cluster.queue_reports().await;
                 reports.retain(|report| only.as_ref().is_none_or(|only| only.contains(&report.queue)));
-                encode(&self.rated(reports, of_queue))
+                self.encode_rated(reports, of_queue)
             }
-            Question::Connections => encode(&self.rated(self.registry.connections(), of_connection)),
-            Question::Channels => encode(&self.rated(self.registry.channels(), of_channel)),
+            Question::Connections => self.encode_rated(self.registry.connections(), of_connection),
+            Question::Channels => self.encode_rated(self.registry.channels(), of_channel),
             Question::Consumers(only) => {
                 let mut consumers = self.registry.consumers();
                 if let Some((vhost, name)) = only {
@@ -246,7 +254,7 @@ impl Surveyor {
                         consumer.terms.queue.vhost == vhost && consumer.terms.queue.name == name
                     });
                 }
-                encode(&consumers)
+                paced(consumers.len(), || encode(&consumers))
             }
             Question::Close { names, reason } => {
                 encode(&self.registry.close(&reason, |connection| names.contains(&connection.name)))
