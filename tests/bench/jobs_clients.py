@@ -145,6 +145,8 @@ def tls(stage: Stage, count: int) -> None:
     stage.start_alone(files | {"listeners.ssl.default": f"127.0.0.1:{cluster.ports.amqp(1)}"})
     rig.wait_for("the TLS listener", partial(brokers.accepts, cluster.ports.amqp(1)))
     context = ssl.create_default_context(cafile=certificate)
+    # The key exchange is most of a connection's cost, so it is not left to the system's settings.
+    context.set_ecdh_curve("prime256v1")
 
     def connect() -> wire.Connection:
         return wire.Connection(cluster, node=1, tls=context)

@@ -124,7 +124,7 @@ impl BindingBody {
     }
 
     pub fn into_route(self, destination: Destination) -> Route {
-        Route { key: self.routing_key, destination, arguments: self.arguments.sorted() }
+        Route { key: self.routing_key, destination, arguments: self.arguments.sorted().into() }
     }
 }
 

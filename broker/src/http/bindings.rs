@@ -53,7 +53,7 @@ fn routes_from(vhost: &Vhost, source: &str) -> Vec<Route> {
 }
 
 fn implied(name: &Name, queue: leveret_proto::QueueId) -> Route {
-    Route { key: name.clone(), destination: Destination::Queue(queue), arguments: Table::new() }
+    Route { key: name.clone(), destination: Destination::Queue(queue), arguments: Table::new().into() }
 }
 
 /// Each source is a vhost, with its name, and the name of an exchange in it.
@@ -141,7 +141,7 @@ impl Ends {
     async fn apply(&self, caller: &Caller, route: &Route, bind: bool) -> Result<(), Error> {
         let (source, destination) = (real_name(&self.source).as_bytes(), self.destination.as_bytes());
         let (queue, exchange, no_wait) = (destination, source, false);
-        let (routing_key, arguments) = (route.key.as_bytes(), route.arguments.clone());
+        let (routing_key, arguments) = (route.key.as_bytes(), Table::clone(&route.arguments));
         let method = match (self.kind, bind) {
             (DestinationKind::Queue, true) => {
                 Method::QueueBind { queue, exchange, routing_key, no_wait, arguments }

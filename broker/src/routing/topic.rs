@@ -52,7 +52,7 @@ mod tests {
         let route = |key: &String| Route {
             key: key.as_str().into(),
             destination: Destination::Queue(QueueId(1)),
-            arguments: Table::new(),
+            arguments: Table::new().into(),
         };
         let spec = ExchangeSpec {
             kind: ExchangeKind::Topic,

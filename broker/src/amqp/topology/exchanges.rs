@@ -136,7 +136,11 @@ impl Link {
     fn resolve(&self, visitor: &Visitor) -> Result<Option<Binding>> {
         Ok(visitor.destination(&self.target, self.to_queue)?.map(|destination| Binding {
             source: self.source.as_str().into(),
-            route: Route { key: self.key.clone(), destination, arguments: self.arguments.clone().sorted() },
+            route: Route {
+                key: self.key.clone(),
+                destination,
+                arguments: self.arguments.clone().sorted().into(),
+            },
         }))
     }
 }

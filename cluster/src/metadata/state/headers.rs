@@ -128,7 +128,11 @@ mod tests {
         for queue in 0..2000 {
             let mut arguments = table(&mut random);
             arguments.set(MODE, *MODES.choose(&mut random).unwrap());
-            routes.push(Route { key: "".into(), destination: Destination::Queue(QueueId(queue)), arguments });
+            routes.push(Route {
+                key: "".into(),
+                destination: Destination::Queue(QueueId(queue)),
+                arguments: arguments.into(),
+            });
             index.insert(&routes[routes.len() - 1]);
             if routes.len() > 50 {
                 index.remove(&routes.remove(random.random_range(0..routes.len())));

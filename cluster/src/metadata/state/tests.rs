@@ -99,7 +99,7 @@ fn chain_of_auto_delete_exchanges_goes_with_its_queue_even_from_a_snapshot() {
             arguments: Table::new(),
         };
         apply(&mut state, Command::DeclareExchange { vhost: "/".into(), name: name.into(), spec });
-        let route = Route { key: "#".into(), destination, arguments: Table::new() };
+        let route = Route { key: "#".into(), destination, arguments: Table::new().into() };
         apply(
             &mut state,
             Command::Bind { vhost: "/".into(), binding: Binding { source: name.into(), route } },

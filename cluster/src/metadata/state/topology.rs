@@ -1,5 +1,7 @@
 //! A vhost's exchanges and bindings.
 
+use std::sync::Arc;
+
 use imbl::{OrdMap, OrdSet};
 use leveret_proto::{QueueId, amqp::Table};
 use serde::{Deserialize, Serialize};
@@ -66,8 +68,8 @@ impl From<StoredExchange> for Exchange {
 pub struct Route {
     pub key: Name,
     pub destination: Destination,
-    /// Sorted by key.
-    pub arguments: Table,
+    /// Sorted by key. Shared, since each change copies the routes around it.
+    pub arguments: Arc<Table>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -115,7 +117,7 @@ impl Exchange {
     /// The routes whose keys sort at or after `key`.
     pub fn routes_from(&self, key: &str) -> impl Iterator<Item = &Route> + use<'_> {
         let lowest =
-            Route { key: key.into(), destination: Destination::Queue(QueueId(0)), arguments: Table::new() };
+            Route { key: key.into(), destination: Destination::Queue(QueueId(0)), arguments: Arc::default() };
         self.routes.range(lowest..)
     }
 }
