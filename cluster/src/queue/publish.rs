@@ -54,8 +54,9 @@ impl Leader {
         }
         // After a failover the publisher's node would resend, and a consumer would get the messages twice.
         // Only a publisher and consumers that all share this node's fate need not wait.
-        let shared_fate = caller.node == context.node && !self.delivers_remotely && self.staged.is_empty();
-        if !shared_fate && self.copies.is_mirrored() {
+        let shared_fate = caller.node == context.node && !self.delivers_remotely;
+        // Nothing overtakes what waits already, even if the last mirror has gone since.
+        if (!shared_fate && self.copies.is_mirrored()) || !self.staged.is_empty() {
             let bytes = |ids: IdRange| weight.share(ids.count, new.len()).total();
             self.staged.extend(new.ranges().map(|ids| Staged {
                 index,
