@@ -156,6 +156,8 @@ pub struct Context {
     pub links: FxHashMap<NodeId, Link>,
     /// The members that are up, by the metadata.
     pub up: Vec<NodeId>,
+    /// In this turn a client has asked for more than a settle.
+    pub asked: bool,
     /// The node is about to exit.
     pub stopping: bool,
     started_ms: u64,
@@ -183,6 +185,7 @@ impl Context {
             woken: Vec::new(),
             links: FxHashMap::from_iter([(node, Link::Up)]),
             up: Vec::new(),
+            asked: false,
             stopping: false,
             started_ms: now.ms,
             last_ticket: Ticket(0),

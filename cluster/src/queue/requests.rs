@@ -46,6 +46,7 @@ impl Leader {
             Phase::Sealed | Phase::Deleting { .. } => return,
             Phase::Serving => {}
         }
+        context.asked |= !matches!(kind, request::Kind::Settle(_));
         if matches!(kind, request::Kind::Subscribe(_) | request::Kind::Get(_)) {
             self.expect_deliveries_to(caller.node, context);
         }

@@ -1,6 +1,7 @@
 //! A share of one node's queues, in whatever roles the metadata gives it. Pure: inputs go in by `handle`,
 //! and `finish_turn` gives the effects of all of them at once. A driver or a simulator does the rest.
 
+mod lull;
 mod slot;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -13,7 +14,7 @@ use leveret_storage::{Loaded, Recovered};
 use rustc_hash::FxHashMap;
 use tracing::error;
 
-use self::slot::Slot;
+use self::{lull::Lull, slot::Slot};
 use crate::{
     context::{Context, Effects, Event, Failure, Link, Now, Port, Read, Ticket, Token},
     figures::QueueReport,
@@ -62,6 +63,7 @@ pub struct Shard {
     /// Queues whose new leaders have yet to hear that this node has no client of them.
     roll_calls: BTreeSet<QueueId>,
     timers: BTreeSet<(u64, QueueId)>,
+    lull: Lull,
 }
 
 impl Shard {
@@ -75,11 +77,12 @@ impl Shard {
             unsure_reads: Vec::new(),
             roll_calls: BTreeSet::new(),
             timers: BTreeSet::new(),
+            lull: Lull::default(),
         }
     }
 
     pub fn next_deadline(&self) -> Option<u64> {
-        self.timers.first().map(|(at, _)| *at)
+        self.timers.first().map(|(at, _)| *at).into_iter().chain(self.lull.ends_ms).min()
     }
 
     pub fn reports(&self) -> Vec<QueueReport> {
@@ -129,7 +132,7 @@ impl Shard {
             let mut woken = std::mem::take(&mut self.context.woken);
             woken.extend(woken.is_empty().then(|| self.context.next_fetcher()).flatten());
             if woken.is_empty() {
-                return self.context.out.take();
+                return self.lull.take_effects(&mut self.context);
             }
             woken.sort_unstable();
             woken.dedup();
