@@ -3,7 +3,8 @@
 
 use leveret_cluster::figures::QueueReport;
 use leveret_cluster::metadata::state::{Queue, State};
-use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+use prometheus::TextEncoder;
+use prometheus::proto::{self, Counter, Gauge, LabelPair, MetricFamily, MetricType};
 
 use super::NodeSummary;
 use crate::definitions::RABBITMQ_VERSION;
@@ -91,30 +92,48 @@ const OF_QUEUES: &[Metric<Led>] = &[
     ("leveret_queue_messages_damaged", "Messages for which the leader has no good bytes", |(queue, _)| queue.damaged),
 ];
 
-struct Page(Registry);
+/// Built afresh for each scrape, which costs less than filling a registry.
+#[derive(Default)]
+struct Page(Vec<MetricFamily>);
 
 impl Page {
     fn family<'a, const LABELS: usize>(
-        &self,
+        &mut self,
         (name, help): (&str, &str),
         labels: [&str; LABELS],
         samples: impl IntoIterator<Item = ([&'a str; LABELS], f64)>,
-    ) -> prometheus::Result<()> {
-        if name.ends_with("_total") {
-            let family = CounterVec::new(Opts::new(name, help), &labels)?;
-            samples.into_iter().for_each(|(labels, value)| family.with_label_values(&labels).inc_by(value));
-            return self.0.register(Box::new(family));
+    ) {
+        let pair = |(name, value): (&&str, &str)| {
+            let mut pair = LabelPair::default();
+            pair.set_name((*name).into());
+            pair.set_value(value.into());
+            pair
+        };
+        // The encoder reads the one that the family's type names.
+        let metric = |(values, value): ([&str; LABELS], f64)| {
+            let mut metric = proto::Metric::from_label(labels.iter().zip(values).map(pair).collect());
+            let (mut counter, mut gauge) = (Counter::default(), Gauge::default());
+            counter.set_value(value);
+            gauge.set_value(value);
+            metric.set_counter(counter);
+            metric.set_gauge(gauge);
+            metric
+        };
+        let mut family = MetricFamily::default();
+        family.set_name(name.into());
+        family.set_help(help.into());
+        family.set_field_type(if name.ends_with("_total") { MetricType::COUNTER } else { MetricType::GAUGE });
+        family.set_metric(samples.into_iter().map(metric).collect());
+        if !family.get_metric().is_empty() {
+            self.0.push(family);
         }
-        let family = GaugeVec::new(Opts::new(name, help), &labels)?;
-        samples.into_iter().for_each(|(labels, value)| family.with_label_values(&labels).set(value));
-        self.0.register(Box::new(family))
     }
 
-    fn single(&self, name: &str, help: &str, value: Option<u64>) -> prometheus::Result<()> {
-        self.family((name, help), [], value.map(|value| ([], value as f64)))
+    fn single(&mut self, name: &str, help: &str, value: Option<u64>) {
+        self.family((name, help), [], value.map(|value| ([], value as f64)));
     }
 
-    fn queues(&self, state: &State, reports: Vec<QueueReport>, per_object: bool) -> prometheus::Result<()> {
+    fn queues(&mut self, state: &State, reports: Vec<QueueReport>, per_object: bool) {
         let with_queue = |report: QueueReport| {
             let queue = &**state.queues.get(&report.queue)?;
             Some((queue, (report, state.copies_missing(queue) as u64)))
@@ -123,10 +142,10 @@ impl Page {
         for (name, help, read) in OF_QUEUES {
             if per_object {
                 let samples =
-                    led.iter().map(|(queue, led)| ([&*queue.vhost, &*queue.name], read(led) as f64));
-                self.family((name, help), ["vhost", "queue"], samples)?;
+                    led.iter().map(|(queue, led)| ([&*queue.name, &*queue.vhost], read(led) as f64));
+                self.family((name, help), ["queue", "vhost"], samples);
             } else {
-                self.single(name, help, Some(led.iter().map(|(_, led)| read(led)).sum()))?;
+                self.single(name, help, Some(led.iter().map(|(_, led)| read(led)).sum()));
             }
         }
         let short = led.iter().filter(|(_, (_, missing))| *missing > 0).count();
@@ -134,32 +153,32 @@ impl Page {
             "leveret_queues_missing_copies",
             "Queues with fewer copies in sync than they should have",
             Some(short as u64),
-        )
+        );
     }
 }
 
 pub async fn render(node: &Node, name: &str, per_object: bool) -> prometheus::Result<String> {
-    let (page, reports) = (Page(Registry::new()), node.cluster.queue_reports().await);
+    let (mut page, reports) = (Page::default(), node.cluster.queue_reports().await);
     let (summary, totals) = (node.surveyor.summarise(&reports), node.registry.totals());
     let (state, cluster) = (node.cluster.metadata.state(), node.cluster_name());
     page.family(
         ("rabbitmq_identity_info", "The node and its cluster"),
-        ["rabbitmq_node", "rabbitmq_cluster", "rabbitmq_endpoint"],
-        [([name, &cluster, if per_object { "per-object" } else { "aggregated" }], 1.0)],
-    )?;
+        ["rabbitmq_cluster", "rabbitmq_endpoint", "rabbitmq_node"],
+        [([&*cluster, if per_object { "per-object" } else { "aggregated" }, name], 1.0)],
+    );
     page.family(
         ("rabbitmq_build_info", "The level of compatibility, and Leveret's version"),
-        ["rabbitmq_version", "leveret_version"],
-        [([RABBITMQ_VERSION, &summary.version], 1.0)],
-    )?;
+        ["leveret_version", "rabbitmq_version"],
+        [([&*summary.version, RABBITMQ_VERSION], 1.0)],
+    );
     for (name, help, read) in OF_CLIENTS {
-        page.single(name, help, Some(read(&totals)))?;
+        page.single(name, help, Some(read(&totals)));
     }
     for (name, help, read) in OF_MESSAGES {
-        page.family((name, help), ["protocol"], [(["amqp091"], read(&totals) as f64)])?;
+        page.family((name, help), ["protocol"], [(["amqp091"], read(&totals) as f64)]);
     }
     for (name, help, read) in OF_NODE {
-        page.single(name, help, Some(read(&summary)))?;
+        page.single(name, help, Some(read(&summary)));
     }
     let members_down = state.members.values().filter(|member| !member.up).count();
     let queues_down = state.queues.values().filter(|queue| !state.is_up(queue.placement.leader)).count();
@@ -171,16 +190,16 @@ pub async fn render(node: &Node, name: &str, per_object: bool) -> prometheus::Re
         ("leveret_queues_down", "Queues of the whole cluster that have no leader", Some(queues_down as u64)),
         ("leveret_ready", "1 while the node serves clients", Some(node.is_ready().into())),
     ] {
-        page.single(name, help, value)?;
+        page.single(name, help, value);
     }
     let seconds = summary.vitals.disk_sync_microseconds as f64 / 1e6;
     page.family(
         ("leveret_disk_sync_seconds_total", "Time spent in syncs of the journal"),
         [],
         [([], seconds)],
-    )?;
+    );
     tokio::task::block_in_place(|| {
-        page.queues(&state, reports, per_object)?;
-        TextEncoder::new().encode_to_string(&page.0.gather())
+        page.queues(&state, reports, per_object);
+        TextEncoder::new().encode_to_string(&page.0)
     })
 }
