@@ -238,6 +238,8 @@ impl World {
         let applied = self.process(index).acted_on;
         let story = &self.promises.messages[number];
         let epoch = self.log[applied].0.queues.get(&story.queue).map_or(0, |queue| queue.placement.epoch.0);
+        // In a new leader's first turn, `acted_on` is still from before its epoch.
+        let epoch = epoch.max(id.series & 0xffff);
         // A publisher that repeats itself may bring back what an earlier leader delivered and never confirmed.
         assert!(
             redelivered || !story.unflagged || story.extras.repeated,
