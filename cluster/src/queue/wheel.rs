@@ -9,7 +9,7 @@ use leveret_proto::{
     IdRange, IdSet, MessageId,
     amqp::Properties,
     message::{MAX_DELAY_MS, Message, delay_of},
-    queue::{DeathReason, Run, Weight},
+    queue::{DeathReason, Run, Weight, change},
 };
 
 use super::Leader;
@@ -40,7 +40,7 @@ pub struct Wheel {
     near_bytes: usize,
     /// By lane: the first message, and when its wait ends.
     heads: BTreeMap<u8, (MessageId, u64)>,
-    /// Stored again in other lanes. They are settled once the change at this index is committed.
+    /// Stored again in other lanes, or outlived by a twin. They are settled once the change at this index is committed.
     hopping: VecDeque<(u64, IdSet, Weight, usize)>,
     /// To be settled at the next turn.
     done: (IdSet, Weight),
@@ -60,7 +60,16 @@ struct Turn {
 struct Hops {
     lanes: BTreeMap<(u8, bool), (u64, Vec<u8>)>,
     left: (IdSet, Weight),
+    /// The twins that stay. A mirror may have settled one under an earlier leader, and hold only the other.
+    owed: IdSet,
     bytes: usize,
+}
+
+impl Hops {
+    fn leave(&mut self, run: &Run) {
+        self.left.0.insert(run.ids);
+        self.left.1 += run.weight();
+    }
 }
 
 fn wait_ms(lane: u8) -> u64 {
@@ -129,10 +138,10 @@ impl Wheel {
                 let (count, data) = hops.lanes.entry((lane, one.persistent)).or_default();
                 Message { ttl_ms: Some(turn.pack(now_ms)), ..message }.pack(data);
                 (*count, hops.bytes) = (*count + 1, hops.bytes + one.data.len());
-                hops.left.0.insert(one.ids);
-                hops.left.1 += one.weight();
-            } else if self.has_twin(turn, &message) {
-                self.finished(&one);
+                hops.leave(&one);
+            } else if let Some(twin) = self.twin(turn, &message) {
+                hops.owed.insert(twin);
+                hops.leave(&one);
             } else {
                 self.near_bytes += one.data.len() + NEAR_ENTRY_BYTES;
                 self.near.insert((turn, one.ids.first()), one);
@@ -141,12 +150,11 @@ impl Wheel {
     }
 
     /// A failover in the middle of a hop leaves a message in two lanes.
-    fn has_twin(&self, turn: Turn, message: &Message<'_>) -> bool {
+    fn twin(&self, turn: Turn, message: &Message<'_>) -> Option<IdRange> {
         let same_turn =
             self.near.range((turn, MessageId::default())..).take_while(|((other, _), _)| *other == turn);
-        same_turn
-            .flat_map(|(_, run)| run.messages())
-            .any(|other| Message { ttl_ms: message.ttl_ms, ..other } == *message)
+        let is_same = |other: Message<'_>| Message { ttl_ms: message.ttl_ms, ..other } == *message;
+        same_turn.map(|(_, run)| run).find(|run| run.messages().any(is_same)).map(|run| run.ids)
     }
 }
 
@@ -234,8 +242,11 @@ impl Leader {
 
     /// The old ids are settled only when the new ones are safe, so that no copy is ever without the messages.
     fn store_hops(&mut self, hops: Hops, wheel: &mut Wheel, context: &mut Context) {
-        if hops.lanes.is_empty() {
+        if hops.left.0.is_empty() {
             return;
+        }
+        if !hops.owed.is_empty() {
+            self.record(Some(change::Kind::Owe(hops.owed)), true, context);
         }
         for ((lane, persistent), (count, data)) in hops.lanes {
             let (ids, queued_at_ms) = (self.new_ids(lane, count), context.now.unix_ms);
