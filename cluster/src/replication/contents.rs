@@ -224,8 +224,12 @@ impl Contents {
         rest
     }
 
-    /// Whether memory has neither all of `ids` nor `bytes` of them.
+    /// Whether memory has neither the last of `ids` nor `bytes` of them.
     pub fn runs_out_within(&self, ids: IdRange, bytes: usize) -> bool {
+        // Memory fills from the front, and a walk over many small runs for each delivery is costly.
+        if self.cache.overlapping(ids.skip(ids.count.saturating_sub(1))).next().is_some() {
+            return false;
+        }
         let (count, cached_bytes) = self.cache.overlapping(ids).fold((0, 0), |(count, bytes), run| {
             (count + run.ids.overlap(ids).map_or(0, |common| common.count), bytes + run.data.len())
         });
