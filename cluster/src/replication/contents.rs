@@ -226,14 +226,11 @@ impl Contents {
 
     /// Whether memory has neither the last of `ids` nor `bytes` of them.
     pub fn runs_out_within(&self, ids: IdRange, bytes: usize) -> bool {
-        // Memory fills from the front, and a walk over many small runs for each delivery is costly.
-        if self.cache.overlapping(ids.skip(ids.count.saturating_sub(1))).next().is_some() {
-            return false;
-        }
-        let (count, cached_bytes) = self.cache.overlapping(ids).fold((0, 0), |(count, bytes), run| {
-            (count + run.ids.overlap(ids).map_or(0, |common| common.count), bytes + run.data.len())
-        });
-        count < ids.count && cached_bytes < bytes
+        // Memory fills from the front, so the last id usually spares a walk over many small runs.
+        let last = ids.skip(ids.count.saturating_sub(1));
+        !last.is_empty()
+            && self.cache.overlapping(last).next().is_none()
+            && self.cache.overlapping(ids).map(|run| run.data.len()).sum::<usize>() < bytes
     }
 
     pub(crate) fn read(&self, ids: IdSet, max_bytes: usize, purpose: Purpose, context: &mut Context) {
