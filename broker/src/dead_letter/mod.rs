@@ -2,14 +2,15 @@
 
 mod delayed;
 mod letter;
+mod turns;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use leveret_cluster::{
-    Cluster,
+    Client, Cluster,
     context::{DeadLetters, Event, Failure, Token},
-    metadata::state::{Overflow, Queue},
+    metadata::state::{Overflow, Queue, State},
 };
 use leveret_proto::{
     QueueId,
@@ -19,71 +20,73 @@ use leveret_proto::{
 use tokio::sync::mpsc;
 use tracing::warn;
 
+use self::turns::Turns;
 use crate::batcher::Batcher;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
+type Publishes = Vec<(QueueId, Publish)>;
+
 /// Each queue's letters go in order, and a queue whose target is stuck holds up no other.
 pub async fn run(cluster: Cluster, mut inbox: mpsc::UnboundedReceiver<DeadLetters>) {
-    let (mut waiting, mut running) = (HashMap::<QueueId, Vec<DeadLetters>>::new(), FuturesUnordered::new());
+    let (mut turns, mut arrived, mut running) = (Turns::default(), Vec::new(), FuturesUnordered::new());
     loop {
         tokio::select! {
-            Some(letters) = inbox.recv() => match waiting.get_mut(&letters.queue.id) {
-                Some(later) => later.push(letters),
-                None => {
-                    waiting.insert(letters.queue.id, Vec::new());
-                    running.push(bury(&cluster, vec![letters]));
-                }
-            },
-            Some(queue) = running.next() => {
-                if let Some(later) = waiting.remove(&queue).filter(|later| !later.is_empty()) {
-                    waiting.insert(queue, Vec::new());
-                    running.push(bury(&cluster, later));
-                }
+            1.. = inbox.recv_many(&mut arrived, usize::MAX) => arrived.drain(..).for_each(|new| turns.add(new)),
+            Some(queue) = running.next() => turns.finished(queue),
+            () = cluster.metadata.wait_for_lease(), if turns.can_start() => {
+                running.extend(turns.start().map(|letters| bury(&cluster, letters)));
             }
             else => return,
         }
     }
 }
 
-async fn bury(cluster: &Cluster, all: Vec<DeadLetters>) -> QueueId {
+/// Publishes before it returns, so that calls keep their order. The future sees the letters confirmed.
+fn bury(cluster: &Cluster, all: Vec<DeadLetters>) -> impl Future<Output = QueueId> {
     let source = all[all.len() - 1].queue.clone();
-    cluster.metadata.wait_for_lease().await;
-    let (state, mut batcher) = (cluster.metadata.state(), Batcher::default());
+    let first_attempt = publish(cluster, route(&cluster.metadata.state(), &all));
+    async move {
+        let mut unconfirmed = first_attempt.await;
+        if source.settings.delays_for.is_some() {
+            let for_later = |(target, rest): &_| (source.id, delayed::for_later(*target, rest));
+            unconfirmed = publish(cluster, unconfirmed.iter().map(for_later).collect()).await;
+        }
+        for attempt in 0.. {
+            let Some((target, _)) = unconfirmed.first() else { break };
+            if !still_leads(cluster, &source) {
+                // The next leader has these letters too.
+                return source.id;
+            }
+            if let Some(target) = cluster.metadata.state().queues.get(target).filter(|_| attempt == 0) {
+                let (vhost, queue, target) = (&*source.vhost, &*source.name, &*target.name);
+                warn!(vhost, queue, target, "dead letters are waiting, since their target is full or down");
+            }
+            tokio::time::sleep(RETRY_AFTER).await;
+            unconfirmed = publish(cluster, unconfirmed).await;
+        }
+        all.into_iter().for_each(|letters| cluster.buried(source.id, letters.run));
+        source.id
+    }
+}
+
+fn route(state: &State, all: &[DeadLetters]) -> Publishes {
+    let mut batcher = Batcher::default();
     let now = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    for letters in &all {
-        for message in letters.run.messages() {
-            match &source.settings.delays_for {
-                Some(exchange) => delayed::send(&state, (&source.vhost, exchange), &message, &mut batcher),
-                None => letter::send(&state, &letters.queue, (letters.reason, now), &message, &mut batcher),
+    for DeadLetters { queue, reason, run } in all {
+        for message in run.messages() {
+            match &queue.settings.delays_for {
+                Some(exchange) => delayed::send(state, (&queue.vhost, exchange), &message, &mut batcher),
+                None => letter::send(state, queue, (*reason, now), &message, &mut batcher),
             }
         }
     }
-    let mut unconfirmed = Vec::new();
+    let mut publishes = Vec::new();
     for mut group in batcher.drain() {
         let publish = group.take_publish();
-        unconfirmed.extend(group.targets.queues.iter().map(|target| (target.queue, publish.clone())));
+        publishes.extend(group.targets.queues.iter().map(|target| (target.queue, publish.clone())));
     }
-    if source.settings.delays_for.is_some() {
-        let refused = publish(cluster, unconfirmed).await;
-        unconfirmed =
-            refused.iter().map(|(target, rest)| (source.id, delayed::for_later(*target, rest))).collect();
-    }
-    for attempt in 0.. {
-        unconfirmed = publish(cluster, unconfirmed).await;
-        let Some((target, _)) = unconfirmed.first() else { break };
-        if !still_leads(cluster, &source) {
-            // The next leader has these letters too.
-            return source.id;
-        }
-        if let Some(target) = cluster.metadata.state().queues.get(target).filter(|_| attempt == 0) {
-            let (vhost, queue, target) = (&*source.vhost, &*source.name, &*target.name);
-            warn!(vhost, queue, target, "dead letters are waiting, since their target is full or down");
-        }
-        tokio::time::sleep(RETRY_AFTER).await;
-    }
-    all.into_iter().for_each(|letters| cluster.buried(source.id, letters.run));
-    source.id
+    publishes
 }
 
 fn still_leads(cluster: &Cluster, queue: &Arc<Queue>) -> bool {
@@ -95,13 +98,17 @@ fn still_leads(cluster: &Cluster, queue: &Arc<Queue>) -> bool {
         .is_some_and(|now| now.placement.epoch == queue.placement.epoch)
 }
 
-/// Returns what has to be tried again.
-async fn publish(cluster: &Cluster, mut publishes: Vec<(QueueId, Publish)>) -> Vec<(QueueId, Publish)> {
+/// Sends at once. The future gives what has to be tried again.
+fn publish(cluster: &Cluster, publishes: Publishes) -> impl Future<Output = Publishes> {
     let mut client = cluster.client();
     for (at, (queue, publish)) in publishes.iter().enumerate() {
         client.request(*queue, request::Kind::Publish(publish.clone()), Some(Token(at as u64)));
     }
     client.flush();
+    refused(cluster, client, publishes)
+}
+
+async fn refused(cluster: &Cluster, mut client: Client, mut publishes: Publishes) -> Publishes {
     let mut unanswered = publishes.len();
     while unanswered > 0 {
         for event in client.events().await {
