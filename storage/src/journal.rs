@@ -24,8 +24,10 @@ const SPARE_PREFIX: &str = "spare-";
 const MAX_SPARES: usize = 3;
 /// Bounds the catalog's memory, and the time that recovery takes.
 const MAX_RECORDS_PER_FILE: usize = 200_000;
-/// A small write that grows the file is followed by this many zeros, for the next ones to write over.
+/// A small batch that grows the file is followed by this many zeros, for the next ones to write over.
 const GROWTH_BYTES: usize = 256 << 10;
+/// The disk starts on this much of a batch while the rest is being checksummed and copied.
+const WRITE_BYTES: u64 = 256 << 10;
 const COMPACTION_STEP_BYTES: usize = 1 << 20;
 static ZEROS: [u8; GROWTH_BYTES] = [0; GROWTH_BYTES];
 
@@ -135,7 +137,14 @@ impl Journal {
         if let Some(ahead) = self.ahead.take_if(|ahead| ahead.written == ahead.data.len()) {
             encoder.note_written(ahead.data, ahead.offset);
         }
-        records.iter_mut().for_each(|record| encoder.record(record));
+        for record in &mut records {
+            if encoder.end() - active.end >= WRITE_BYTES {
+                active.write(&encoder)?;
+                active.file.expect_sync();
+                encoder.advance();
+            }
+            encoder.record(record);
+        }
         active.write(&encoder)?;
         active.dirty = true;
         active.records += records.len();
@@ -295,7 +304,7 @@ impl ActiveFile {
 
     fn write(&mut self, encoder: &Encoder) -> io::Result<()> {
         let (mut parts, zeros) = (encoder.parts(), &ZEROS[..GROWTH_BYTES.min(self.full_at as usize / 16)]);
-        if encoder.end() > self.size && encoder.end() - self.end < zeros.len() as u64 / 4 {
+        if encoder.end() > self.size && encoder.end() - encoder.start() < zeros.len() as u64 / 4 {
             parts.push(zeros);
             self.size = encoder.end() + zeros.len() as u64;
         }

@@ -80,7 +80,8 @@ pub struct Encoder {
     small: Vec<u8>,
     /// Large runs, each with the length that `small` had before it.
     large: Vec<(usize, Bytes)>,
-    large_bytes: u64,
+    /// All that is not in `small`.
+    other_bytes: u64,
     /// Runs by address, so that a body routed to many queues is written once. Holding the bytes
     /// keeps the address from being reused.
     written: FxHashMap<(usize, usize), (Bytes, Extent)>,
@@ -93,13 +94,24 @@ impl Encoder {
             start,
             small: Vec::new(),
             large: Vec::new(),
-            large_bytes: 0,
+            other_bytes: 0,
             written: FxHashMap::default(),
         }
     }
 
+    pub fn start(&self) -> u64 {
+        self.start
+    }
+
     pub fn end(&self) -> u64 {
-        self.start + self.small.len() as u64 + self.large_bytes
+        self.start + self.small.len() as u64 + self.other_bytes
+    }
+
+    /// Forgets the parts so far, which have been written, and goes on behind them.
+    pub fn advance(&mut self) {
+        self.other_bytes += self.small.len() as u64;
+        self.small.clear();
+        self.large.clear();
     }
 
     pub fn file_header(&mut self) {
@@ -140,7 +152,7 @@ impl Encoder {
         if data.len() < COPY_BELOW_BYTES {
             self.small.put_slice(&data);
         } else {
-            self.large_bytes += data.len() as u64;
+            self.other_bytes += data.len() as u64;
             self.large.push((self.small.len(), data.clone()));
         }
         self.written.insert(address, (data, extent));

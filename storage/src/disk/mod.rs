@@ -29,6 +29,8 @@ pub trait File: Send {
     /// A hint that these bytes will be read next.
     fn expect_read(&self, _offset: u64, _length: u64) {}
     fn write(&mut self, offset: u64, parts: &[&[u8]]) -> io::Result<()>;
+    /// A hint that what is written will soon be synced.
+    fn expect_sync(&self) {}
     fn sync(&mut self) -> io::Result<()>;
 }
 
@@ -113,6 +115,15 @@ impl File for fs::File {
             }
         }
         Ok(())
+    }
+
+    /// This waits for nothing, so a write that fails is still reported by `sync`.
+    #[cfg(target_os = "linux")]
+    fn expect_sync(&self) {
+        #[allow(unsafe_code, reason = "the call takes no pointer, and the descriptor is open")]
+        unsafe {
+            libc::sync_file_range(std::os::fd::AsRawFd::as_raw_fd(self), 0, 0, libc::SYNC_FILE_RANGE_WRITE);
+        }
     }
 
     fn sync(&mut self) -> io::Result<()> {
