@@ -64,6 +64,8 @@ pub struct MetaLog {
     db: sled::Db,
     file: File,
     tail: Tail,
+    /// What the tail holds and sled does not yet. It takes them far faster together than one by one.
+    unstaged: Vec<LogBatch>,
     path: PathBuf,
     synced_blobs: HashSet<OsString>,
     _folder: DataFolder,
@@ -81,11 +83,11 @@ impl MetaLog {
             let generation = db.get(TAIL_GENERATION)?.and_then(|bytes| bytes.first_chunk().copied());
             let (tail, batches) =
                 Tail::open(&path.with_extension("tail"), generation.map_or(0, u64::from_le_bytes))?;
-            let mut log = Self { db, file, tail, path: path.clone(), synced_blobs, _folder: folder.clone() };
             // sled may have some of these already. Doing all again in order ends in the same state.
-            for batch in batches {
-                log.stage(LogBatch::decode(&batch[..])?)?;
-            }
+            let unstaged =
+                batches.iter().map(|batch| LogBatch::decode(&batch[..])).collect::<Result<_, _>>()?;
+            let mut log =
+                Self { db, file, tail, unstaged, path: path.clone(), synced_blobs, _folder: folder.clone() };
             // What a killed process wrote may be in the page cache alone.
             log.empty_tail()?;
             for part in ["conf", ".", ".."] {
@@ -106,18 +108,24 @@ impl MetaLog {
 
     fn keep(&mut self, batch: LogBatch) -> io::Result<()> {
         let bytes = batch.encode_to_vec();
-        if bytes.is_empty() || self.tail.add(&bytes)? {
-            return self.stage(batch);
+        if bytes.is_empty() {
+            return Ok(());
         }
-        // First, or a crash could leave the tail to be replayed over writes that are newer.
-        self.empty_tail()?;
-        let is_safe = self.tail.add(&bytes)?;
-        self.stage(batch)?;
-        if is_safe { Ok(()) } else { self.sync() }
+        if !self.tail.add(&bytes)? {
+            // First, or a crash could leave the tail to be replayed over writes that are newer.
+            self.empty_tail()?;
+            if !self.tail.add(&bytes)? {
+                self.stage(batch)?;
+                return self.sync();
+            }
+        }
+        self.unstaged.push(batch);
+        Ok(())
     }
 
     /// Two syncs, since sled may keep a later write and lose an earlier one's blob.
     fn empty_tail(&mut self) -> io::Result<()> {
+        std::mem::take(&mut self.unstaged).into_iter().try_for_each(|batch| self.stage(batch))?;
         self.sync()?;
         let generation = self.tail.generation() + 1;
         self.db.insert(TAIL_GENERATION, &generation.to_le_bytes())?;
@@ -217,7 +225,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn writes_that_sled_has_lost_come_back_from_the_tail() {
+    fn writes_that_sled_lacks_come_back_from_the_tail() {
         let root = tempfile::tempdir().unwrap();
         let folder = DataFolder::open(root.path()).unwrap();
         let entry = |index: u64| vec![index as u8; 10_000];
@@ -225,9 +233,7 @@ mod tests {
         // Enough to fill the tail once, so that it also holds batches of an older generation.
         (0..30).for_each(|index| log.write([LogWrite::Entry { index, bytes: entry(index) }]).unwrap());
         log.write([LogWrite::Truncate { from: 29 }, LogWrite::Vote(vec![7])]).unwrap();
-        for lost in [&key(27)[..], &key(28), VOTE] {
-            log.db.remove(lost).unwrap();
-        }
+        assert!([&key(27)[..], &key(28), VOTE].iter().all(|key| !log.db.contains_key(key).unwrap()));
         drop(log);
 
         let (_, contents) = MetaLog::open(&folder).unwrap();
