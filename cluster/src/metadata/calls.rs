@@ -8,8 +8,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use leveret_proto::NodeId;
-use openraft::ReadPolicy;
 use openraft::raft::{AppendEntriesRequest, StreamAppendError, TransferLeaderRequest, VoteRequest};
+use openraft::{LogIdOptionExt, ReadPolicy};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
@@ -22,6 +22,8 @@ use crate::transport::{CallHandler, Card, Transport};
 
 /// The pause after a failed call to the leader, unless a new leader cuts it short.
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
+/// Bounds what a slow entry adds to the answer to a heartbeat.
+const APPLY_PATIENCE: Duration = Duration::from_millis(20);
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Call {
@@ -106,10 +108,7 @@ impl Node {
         Box::pin(async move {
             let raft = &self.raft;
             match call {
-                Call::Append(request) => {
-                    let result = raft.append_entries(request).await;
-                    reply(result.map(|appended| appended.map_err(StreamAppendError::<Types>::from)))
-                }
+                Call::Append(request) => self.append(from, request).await,
                 Call::Vote(request) => reply(raft.vote(request).await),
                 Call::PreVote(request) => reply(raft.pre_vote(request).await),
                 Call::TransferLeader(request) => reply(raft.handle_transfer_leader(request).await),
@@ -138,6 +137,21 @@ impl Node {
                 Call::Suspects(node) => reply(self.second_suspicion(node).await),
             }
         })
+    }
+
+    /// A call that only brings a commit is answered once that is applied, so that the leader hears of both in
+    /// one frame.
+    async fn append(&self, from: NodeId, request: AppendEntriesRequest<Types>) -> Bytes {
+        let (leader, count) =
+            (self.transport.peer(from), request.leader_commit.min(request.prev_log_id).next_index());
+        let held =
+            (request.entries.is_empty() && count > self.replica.applied()).then(|| leader.hold_reply());
+        let result = self.raft.append_entries(request).await;
+        if held.is_some() && matches!(result, Ok(Ok(_))) {
+            let _ =
+                timeout(APPLY_PATIENCE, self.replica.wait_for(|progress| progress.applied >= count)).await;
+        }
+        reply(result.map(|appended| appended.map_err(StreamAppendError::<Types>::from)))
     }
 
     pub(super) async fn ask<T: DeserializeOwned>(&self, node: NodeId, call: &Call) -> Result<T, String> {

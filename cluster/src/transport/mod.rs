@@ -121,7 +121,7 @@ impl Transport {
 
     /// Every control frame from now on tells its receiver of this progress.
     pub fn set_applied(&self, applied: u64) {
-        self.applied.store(applied, Ordering::Release);
+        self.applied.store(applied, Ordering::SeqCst);
     }
 
     /// Logs a lasting fault, but not at every retry.
@@ -130,6 +130,6 @@ impl Transport {
     }
 
     fn frame(&self, call: u64, body: Bytes) -> Frame {
-        Frame { call, applied: self.applied.load(Ordering::Acquire), body }
+        Frame { call, applied: self.applied.load(Ordering::SeqCst), body }
     }
 }

@@ -58,6 +58,16 @@ pub(crate) struct Peer {
     called_at: Mutex<Instant>,
     pub(super) query_channel: Mutex<Option<Channel>>,
     applied: watch::Sender<u64>,
+    replies_held: AtomicU64,
+}
+
+/// While it lives, the peer is about to get a reply, which makes a report needless.
+pub(crate) struct HeldReply<'a>(&'a Peer);
+
+impl Drop for HeldReply<'_> {
+    fn drop(&mut self) {
+        self.0.replies_held.fetch_sub(1, Ordering::SeqCst);
+    }
 }
 
 impl Peer {
@@ -73,6 +83,7 @@ impl Peer {
             called_at: Mutex::new(Instant::now()),
             query_channel: Mutex::default(),
             applied: watch::Sender::default(),
+            replies_held: AtomicU64::new(0),
         };
         (Arc::new(peer), links)
     }
@@ -88,9 +99,16 @@ impl Peer {
 
     /// Tells the peer how far this node has applied, if it is connected.
     pub fn report_applied(&self, transport: &Transport) {
-        if let Contact::Open(session) = &*self.contact.borrow() {
+        if self.replies_held.load(Ordering::SeqCst) == 0
+            && let Contact::Open(session) = &*self.contact.borrow()
+        {
             session.send(transport.frame(0, Bytes::new()));
         }
+    }
+
+    pub fn hold_reply(&self) -> HeldReply<'_> {
+        self.replies_held.fetch_add(1, Ordering::SeqCst);
+        HeldReply(self)
     }
 
     /// How many metadata entries the peer is known to have applied.
