@@ -13,7 +13,7 @@ use leveret_proto::{QueueId, journal::record, message::LARGE_BYTES};
 use leveret_storage::{Intake, Journal};
 use tokio::sync::{oneshot, watch};
 
-use super::switchboard::Switchboard;
+use super::{relay::Relay, switchboard::Switchboard};
 use crate::{context::Ticket, shard::Input, tasks::lock};
 
 /// Records that nobody waits for, such as acks, are synced after this long at the latest.
@@ -34,8 +34,9 @@ pub struct JournalThread {
 impl JournalThread {
     pub fn spawn(journal: Journal, switchboard: Arc<Switchboard>) -> io::Result<Self> {
         let ((jobs, inbox), (report, failure)) = (mpsc::channel(), watch::channel(None));
+        let relay = Relay::spawn(switchboard.clone())?;
         std::thread::Builder::new().name("journal".into()).spawn(move || {
-            if let Err(error) = run(journal, &inbox, &switchboard) {
+            if let Err(error) = run(journal, &inbox, &switchboard, &relay) {
                 report.send_replace(Some(format!("cannot write the journal: {error}")));
             }
         })?;
@@ -63,7 +64,12 @@ impl JournalThread {
     }
 }
 
-fn run(mut journal: Journal, inbox: &mpsc::Receiver<Job>, switchboard: &Switchboard) -> io::Result<()> {
+fn run(
+    mut journal: Journal,
+    inbox: &mpsc::Receiver<Job>,
+    switchboard: &Switchboard,
+    relay: &Relay,
+) -> io::Result<()> {
     // Each shard's last ticket, and whether it has yet to be reported.
     let mut tickets = vec![(Ticket(0), false); switchboard.shard_count()];
     let mut intake = Intake::new(PIECE_BYTES);
@@ -105,7 +111,7 @@ fn run(mut journal: Journal, inbox: &mpsc::Receiver<Job>, switchboard: &Switchbo
                 if std::mem::take(due) {
                     let own =
                         intake.held_back().iter().filter(|(queue, _)| switchboard.shard_of(*queue) == shard);
-                    switchboard.tell(shard, Input::Synced(*ticket, own.copied().collect()));
+                    relay.tell(shard, Input::Synced(*ticket, own.copied().collect()));
                 }
             }
             let (ended, mut vitals) = (Instant::now(), lock(&switchboard.vitals));
