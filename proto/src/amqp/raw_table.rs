@@ -41,6 +41,7 @@ impl<'a> RawTable<'a> {
 pub struct Fingerprint(pub [u8; 16]);
 
 impl Fingerprint {
+    #[inline]
     pub fn of(bytes: &[u8]) -> Self {
         Self(xxhash_rust::xxh3::xxh3_128(bytes).to_le_bytes())
     }

@@ -15,6 +15,7 @@ pub mod settings;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod weights;
 
 use std::sync::Arc;
 
@@ -31,6 +32,7 @@ pub use queues::{Churn, Owner, Queue, QueueSpec};
 use serde::{Deserialize, Serialize};
 pub use settings::{Overflow, QueueSettings};
 pub use topology::{Binding, Destination, Exchange, Route, Vhost, VhostDetails};
+pub use weights::WeightClass;
 
 pub type Name = Arc<str>;
 

@@ -6,7 +6,11 @@ use imbl::{OrdMap, OrdSet};
 use leveret_proto::{QueueId, amqp::Table};
 use serde::{Deserialize, Serialize};
 
-use super::{ExchangeKind, ExchangeSpec, Limits, Name, Policy, QueueSpec, Refusal, headers::HeaderIndex};
+use super::{
+    ExchangeKind, ExchangeSpec, Limits, Name, Policy, QueueSpec, Refusal,
+    headers::HeaderIndex,
+    weights::{WeightClass, WeightIndex},
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Vhost {
@@ -45,6 +49,8 @@ pub struct Exchange {
     pub delay_queue: Option<QueueId>,
     #[serde(skip)]
     pub by_headers: HeaderIndex,
+    #[serde(skip)]
+    by_weight: WeightIndex,
 }
 
 #[derive(Deserialize)]
@@ -99,6 +105,7 @@ impl Exchange {
             routes: OrdSet::new(),
             delay_queue: None,
             by_headers: HeaderIndex::default(),
+            by_weight: WeightIndex::default(),
         }
     }
 
@@ -106,12 +113,18 @@ impl Exchange {
         if self.spec.matching() == ExchangeKind::Headers && !self.routes.contains(&route) {
             self.by_headers.insert(&route);
         }
+        self.by_weight = WeightIndex::default();
         self.routes.insert(route);
     }
 
     fn remove_route(&mut self, route: &Route) -> bool {
         self.by_headers.remove(route);
+        self.by_weight = WeightIndex::default();
         self.routes.remove(route).is_some()
+    }
+
+    pub fn weight_classes(&self) -> &[WeightClass] {
+        self.by_weight.classes(&self.routes)
     }
 
     /// The routes whose keys sort at or after `key`.
