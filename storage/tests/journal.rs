@@ -147,6 +147,20 @@ fn body_routed_to_many_queues_is_written_once() {
 }
 
 #[test]
+fn large_batch_is_whole_although_it_is_written_in_parts() {
+    let (disk, shared, other) = (SimulatedDisk::default(), run(ids(0, 1)), QueueId(2));
+    let runs = (0..300).map(|at| run(ids(1 + 50 * at, 50)));
+    let own = [shared.clone()].into_iter().chain(runs).map(|run| (QUEUE, store(run)));
+    let (mut journal, _) = open(&disk);
+    journal.append(own.chain([(other, store(shared))])).unwrap();
+    journal.sync().unwrap();
+    let (journal, all) = (open(&disk).0, IdSet::from(ids(0, 15_001)));
+    assert_eq!(readable(&journal, QUEUE, &all), all);
+    assert_eq!(readable(&journal, other, &all), ids(0, 1).into());
+    assert_eq!(disk.corrupt(b"<body 0>"), 1);
+}
+
+#[test]
 fn damaged_body_costs_only_its_record() {
     let disk = SimulatedDisk::default();
     let (mut journal, _) = open(&disk);
