@@ -97,6 +97,7 @@ impl World {
             count,
             persistent: self.random.random_bool(0.85),
             priority: self.random.random_range(0..2),
+            due: Some(self.random.random_bool(0.2)),
             ..Publish::default()
         };
         let numbers = self

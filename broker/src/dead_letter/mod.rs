@@ -81,9 +81,9 @@ fn route(state: &State, all: &[DeadLetters]) -> Publishes {
             }
         }
     }
-    let mut publishes = Vec::new();
+    let (mut publishes, due) = (Vec::new(), all[0].queue.settings.delays_for.is_some().then_some(true));
     for mut group in batcher.drain() {
-        let publish = group.take_publish();
+        let publish = Publish { due, ..group.take_publish() };
         publishes.extend(group.targets.queues.iter().map(|target| (target.queue, publish.clone())));
     }
     publishes

@@ -29,7 +29,7 @@ impl Leader {
         // A message that finds a consumer waiting is delivered, even if its time to live is 0.
         let mut arrival_ms = context.now.unix_ms;
         let was_empty = self.ready.is_empty();
-        while let Some(staged) = self.staged.pop_front_if(|staged| staged.index <= self.copies.committed) {
+        while let Some(staged) = self.staged.pop_front_if(|staged| staged.is_deliverable(&self.copies)) {
             let contents = &self.copies.contents;
             let live = contents.ledger.live.among(&staged.ids.into());
             self.ready.insert_all(&live.without(&contents.missing).without(&contents.ledger.doomed));

@@ -102,6 +102,14 @@ struct Staged {
     ids: IdRange,
     bytes: u64,
     queued_at_ms: u64,
+    /// A delayed message, which a stalling disk must not make late.
+    due: bool,
+}
+
+impl Staged {
+    fn is_deliverable(&self, copies: &Replicator) -> bool {
+        self.index <= copies.committed || (self.due && copies.mirrors_have_received(self.index))
+    }
 }
 
 impl Leader {
@@ -262,7 +270,7 @@ impl Leader {
         }
         if self.phase == Phase::Serving
             && (self.is_wheel_due()
-                || self.staged.front().is_some_and(|staged| staged.index <= self.copies.committed))
+                || self.staged.front().is_some_and(|staged| staged.is_deliverable(&self.copies)))
         {
             context.woken.push(self.queue.id);
         }

@@ -57,13 +57,18 @@ impl Leader {
         let shared_fate = caller.node == context.node && !self.delivers_remotely;
         // Nothing overtakes what waits already, even if the last mirror has gone since.
         if (!shared_fate && self.copies.is_mirrored()) || !self.staged.is_empty() {
+            let due = publish.due == Some(true);
             let bytes = |ids: IdRange| weight.share(ids.count, new.len()).total();
             self.staged.extend(new.ranges().map(|ids| Staged {
                 index,
                 ids,
                 bytes: bytes(ids),
                 queued_at_ms,
+                due,
             }));
+            if due {
+                self.copies.poll(&self.queue, context);
+            }
         } else {
             self.ready.insert_all(&new);
         }
@@ -91,7 +96,13 @@ impl Leader {
         for (index, stored) in self.copies.uncommitted() {
             for ids in self.ready.among(&stored.into()).ranges() {
                 self.ready.remove(ids);
-                self.staged.push_back(Staged { index, ids, bytes: 0, queued_at_ms: context.now.unix_ms });
+                self.staged.push_back(Staged {
+                    index,
+                    ids,
+                    bytes: 0,
+                    queued_at_ms: context.now.unix_ms,
+                    due: false,
+                });
             }
         }
         self.staged.make_contiguous().sort_by_key(|staged| staged.index);

@@ -5,7 +5,9 @@ use std::collections::VecDeque;
 
 use leveret_proto::{
     IdRange, IdSet, MessageId, NodeId, Position,
-    queue::{Change, Fill, FromMirror, Open, Run, ToMirror, change, frame::Body, from_mirror, to_mirror},
+    queue::{
+        Change, Empty, Fill, FromMirror, Open, Run, ToMirror, change, frame::Body, from_mirror, to_mirror,
+    },
 };
 use tracing::warn;
 
@@ -47,6 +49,7 @@ struct Follower {
     stream: Option<u64>,
     /// `None` until it has answered on this stream.
     holds: Option<u64>,
+    received: u64,
     lacking: Option<u64>,
     whole: bool,
     ahead: bool,
@@ -63,6 +66,7 @@ impl Follower {
             since,
             stream: None,
             holds: None,
+            received: 0,
             lacking: None,
             whole: false,
             ahead: false,
@@ -141,6 +145,17 @@ impl Replicator {
         self.followers.iter().map(report).collect()
     }
 
+    /// Asks the mirrors to say what they have received, without waiting for their disks.
+    pub fn poll(&self, queue: &Queue, context: &mut Context) {
+        self.followers
+            .iter()
+            .for_each(|follower| follower.send(queue, to_mirror::Kind::Poll(Empty {}), context));
+    }
+
+    pub fn mirrors_have_received(&self, index: u64) -> bool {
+        self.followers.iter().all(|follower| follower.received >= index)
+    }
+
     pub fn is_mirrored(&self) -> bool {
         !self.followers.is_empty()
     }
@@ -215,6 +230,7 @@ impl Replicator {
             from_mirror::Kind::Holds(index) => {
                 (follower.holds, follower.progress_ms) = (Some(index), context.now.ms)
             }
+            from_mirror::Kind::Received(index) => follower.received = index,
             from_mirror::Kind::Whole(_) => follower.whole = true,
             from_mirror::Kind::Ahead(_) => follower.ahead = true,
             from_mirror::Kind::Offer(ids) => {

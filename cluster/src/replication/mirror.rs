@@ -62,6 +62,11 @@ impl Mirror {
                 }
                 self.contents.apply(change, false, context);
             }
+            (to_mirror::Kind::Poll(_), Some(stream)) => {
+                if stream.acknowledged.is_some() && stream.owed.is_empty() {
+                    send(queue, id, from_mirror::Kind::Received(next_index - 1), &self.contents, context);
+                }
+            }
             (to_mirror::Kind::Fetch(ids), Some(_)) => {
                 if let Some(fill) = self.contents.serve(&ids, (queue.placement.leader, id), context) {
                     send(queue, id, from_mirror::Kind::Fill(fill), &self.contents, context);
