@@ -46,13 +46,14 @@ def delays(options: Options) -> Iterator[Figure]:
         consumer.consume("due", prefetch=0)
         for wait in (random.randrange(1000, 15_000) for _ in range(probes)):
             publisher.publish([delayed(wait, struct.pack(">d", time.time() + wait / 1000))])
-        late = []
+        late, longest_sync = [], cluster.watch_disk()
         for _ in range(probes):
             [due] = struct.unpack(">d", consumer.next_delivery().body)
             late.append((time.time() - due) * 1000)
         yield Figure("peak memory, MiB", max(peak, *cluster.memory()) / MIB, at_most=128)
         yield Figure(f"{probes} delays of 1 to 15 s: least lateness, ms", min(late), at_least=0)
         yield Figure("most lateness, ms", max(late), at_most=100)
+        yield Figure("the disk's longest sync meanwhile, ms", longest_sync())
 
 
 def stuck_group(options: Options) -> Iterator[Figure]:

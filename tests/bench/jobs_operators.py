@@ -1,13 +1,16 @@
 """Jobs of the tour that operators and their tools do."""
 
+import subprocess
 import time
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import brokers
 import rig
 import wire
 from rig import RunError
-from stage import SMALL_BODY, Stage
+from stage import SMALL_BODY, Stage, Timing
 
 
 def scrape(stage: Stage, path: str) -> None:
@@ -16,11 +19,16 @@ def scrape(stage: Stage, path: str) -> None:
     brokers.fetch(f"http://127.0.0.1:{port}/{path}")
 
 
-def many_queues(stage: Stage, count: int) -> None:
-    names = [f"q{index}" for index in range(count)]
+def bound_queues(names: list[str]) -> dict[str, Any]:
+    """Definitions that bind each queue to amq.fanout."""
     queues = [{"vhost": "/", "name": name, "durable": True, "auto_delete": False, "arguments": {}} for name in names]
     common = {"vhost": "/", "source": "amq.fanout", "destination_type": "queue", "routing_key": "", "arguments": {}}
-    definitions = {"queues": queues, "bindings": [common | {"destination": name} for name in names]}
+    return {"queues": queues, "bindings": [common | {"destination": name} for name in names]}
+
+
+def many_queues(stage: Stage, count: int) -> None:
+    names = [f"q{index}" for index in range(count)]
+    definitions = bound_queues(names)
     with stage.timed("imported, with a binding each", count):
         stage.manage("definitions", "POST", definitions)
     client = stage.publisher()
@@ -54,6 +62,34 @@ def many_queues(stage: Stage, count: int) -> None:
             rig.wait_for("the copies", lambda: stage.manage("cluster")["short_of_copies"] == 0)
     with stage.timed("deleted", count):
         stage.connect(channels=100).call_all(wire.DELETE, [wire.named(name) + bytes(1) for name in names])
+
+
+def page(stage: Stage, count: int) -> None:
+    """The browser shares the cores with the nodes, and so would disturb the bystander: stalls are not counted."""
+    stage.manage("definitions", "POST", bound_queues([f"queue-{index}" for index in range(count)]))
+    views = {
+        "queues, in the list's first page": ("queues", "queue-0"),
+        "queues, beside one that is opened": ("queues/%2F/queue-0", "amq.fanout"),
+        "bindings, on their exchange's page": ("exchanges/%2F/amq.fanout", "queue-0"),
+    }
+    for label, (route, text) in views.items():
+        command = [str(brokers.ROOT / "tests/ui/time"), stage.cluster.ports.http_url(0), route, text]
+        stage.timings[label] = Timing(count, float(subprocess.check_output(command)))
+
+
+def migration(stage: Stage, count: int) -> None:
+    """From four classic queues of one RabbitMQ node."""
+    cluster, names = stage.cluster, [f"q{index}" for index in range(4)]
+    options = rig.Options(**vars(cluster.options) | {"ports": brokers.Ports.free()})
+    old = Stage(replace(cluster, options=options, folder=cluster.folder / "old", nodes=range(1)), is_leveret=False)
+    old.cluster.folder.mkdir()
+    old.start_rabbitmq()
+    old.publisher(*names).stream([wire.message(name, SMALL_BODY) for name in names * 125], count)
+    addresses = {"LEVERET_MIGRATE_FROM": options.ports.http_url(0), "LEVERET_URL": cluster.ports.http_url(0)}
+    with stage.timed("messages moved from RabbitMQ", count):
+        subprocess.run([options.leveret, "migrate"], env=addresses, capture_output=True, check=True)
+    if (found := sum(map(stage.connect().depth, names))) != count:
+        raise RunError(f"{found} of {count} messages have arrived")
 
 
 def many_connections(stage: Stage, count: int) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import multiprocessing
 import os
 import resource
 import signal
@@ -162,6 +163,26 @@ class Cluster:
                 with contextlib.suppress(FileNotFoundError):
                     sizes[node] += path.stat().st_blocks * 512
         return max(sizes)
+
+    def watch_disk(self) -> Callable[[], float]:
+        """Gives a way to ask for the longest sync, in ms, of a process that writes one byte every 10 ms from now on."""
+        context = multiprocessing.get_context("fork")
+        longest = context.Value("d", 0.0, lock=False)
+
+        def watch() -> None:
+            with (self.folder / "probe").open("wb", buffering=0) as file:
+                while True:
+                    start = time.monotonic()
+                    os.pwrite(file.fileno(), b"x", 0)
+                    os.fdatasync(file.fileno())
+                    longest.value = max(longest.value, (time.monotonic() - start) * 1000)
+                    time.sleep(0.01)
+
+        process = context.Process(target=watch)
+        process.start()
+        self.stack.callback(process.join)
+        self.stack.callback(process.kill)
+        return lambda: float(longest.value)
 
     def kill(self, node: int) -> None:
         os.kill(self.pid(node), signal.SIGKILL)

@@ -38,6 +38,6 @@ module.exports = [
   },
   {
     files: ['tests/ui/**'],
-    languageOptions: { sourceType: 'commonjs', globals: { ...globals.node, document: 'readonly' } },
+    languageOptions: { sourceType: 'commonjs', globals: { ...globals.node, ...globals.browser } },
   },
 ];
