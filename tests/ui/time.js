@@ -38,7 +38,7 @@ async function main(url, route, text) {
       seconds.push(await page.evaluate(open, [route, text, PATIENCE_MS]));
       await page.goto(`${url}/#/users`);
     }
-    console.log(seconds.sort((left, right) => left - right)[TRIES >> 1]);
+    console.log(seconds.toSorted((left, right) => left - right)[TRIES >> 1]);
   } finally {
     await browser.close();
   }

@@ -61,7 +61,9 @@ mod tests {
             internal: false,
             arguments: Table::new(),
         };
-        Exchange { routes: patterns.iter().map(route).collect(), ..Exchange::new(spec) }
+        let mut exchange = Exchange::new(spec);
+        patterns.iter().for_each(|pattern| exchange.add_route(route(pattern)));
+        exchange
     }
 
     fn words(text: &str) -> Vec<&str> {
