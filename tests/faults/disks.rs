@@ -2,6 +2,9 @@
 
 use std::process::Command;
 
+use futures::StreamExt;
+use lapin::{ExchangeKind, types::AMQPValue};
+
 use crate::harness::*;
 use crate::shell;
 
@@ -96,6 +99,25 @@ fn leader_with_a_hung_disk_is_replaced_and_serves_again_afterwards() {
 }
 
 #[test]
+fn delayed_message_comes_while_the_disk_hangs() {
+    let mut cluster = Cluster::plan(1);
+    let disk = Disk::under(&mut cluster["n1"]);
+    cluster.start_all();
+    let client = cluster["n1"].client();
+    let kind = ExchangeKind::Custom("x-delayed-message".into());
+    let arguments = table(&[("x-delayed-type", AMQPValue::LongString("fanout".into()))]);
+    let durable = lapin::options::ExchangeDeclareOptions { durable: true, ..Default::default() };
+    client.channel.exchange_declare("later", kind, durable, arguments).wait().unwrap();
+    client.declare("q", &[]);
+    client.bind("q", "later", "");
+    let mut consumer = client.consume("q");
+    let delayed = persistent().with_headers(table(&[("x-delay", AMQPValue::LongInt(900))]));
+    assert!(client.send("later", "", b"due", delayed).unwrap().wait().unwrap().is_ack());
+    disk.run("fsfreeze --freeze $disk");
+    assert_eq!(consumer.next().wait().unwrap().unwrap().data, b"due");
+}
+
+#[test]
 fn only_node_survives_a_full_disk_in_the_same_process_with_all_that_it_confirmed() {
     let mut cluster = Cluster::plan(1);
     let disk = Disk::under(&mut cluster["n1"]);
@@ -111,6 +133,19 @@ fn only_node_survives_a_full_disk_in_the_same_process_with_all_that_it_confirmed
     disk.run("rm $disk/ballast");
     cluster["n1"].await_ready();
     tally.verify(&cluster["n1"].client(), "q");
+}
+
+#[test]
+fn node_starts_on_a_disk_that_is_full_of_its_trash() {
+    let mut cluster = Cluster::plan(1);
+    let disk = Disk::under(&mut cluster["n1"]);
+    cluster.start_all();
+    cluster.kill_all();
+    disk.run(
+        "! cat /dev/zero > $disk/data/journal/trash-1; sync; ! cat /dev/zero >> $disk/data/journal/trash-1",
+    );
+    cluster.start_all();
+    disk.run("test ! -e $disk/data/journal/trash-1");
 }
 
 #[test]

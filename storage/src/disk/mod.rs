@@ -1,6 +1,7 @@
 //! The folder that the journal lives in: a real one, or a simulated one whose power can be cut.
 
 mod simulated;
+pub(crate) mod trash;
 
 use std::{
     fs,
@@ -10,6 +11,7 @@ use std::{
 };
 
 pub use simulated::SimulatedDisk;
+use trash::Trash;
 
 pub trait Disk: Send + Sync {
     fn list(&self) -> io::Result<Vec<String>>;
@@ -34,7 +36,10 @@ pub trait File: Send {
     fn sync(&mut self) -> io::Result<()>;
 }
 
-pub struct Folder(PathBuf);
+pub struct Folder {
+    path: PathBuf,
+    trash: Trash,
+}
 
 impl Folder {
     pub fn create(path: &Path) -> io::Result<Self> {
@@ -42,18 +47,18 @@ impl Folder {
         if let Some(parent) = path.parent() {
             fs::File::open(parent)?.sync_all()?;
         }
-        Ok(Self(path.to_owned()))
+        Ok(Self { path: path.to_owned(), trash: Trash::open(path)? })
     }
 
     fn open_file(&self, name: &str, create: bool) -> io::Result<Box<dyn File>> {
         let mut options = fs::File::options();
-        Ok(Box::new(options.read(true).write(true).create(create).mode(0o600).open(self.0.join(name))?))
+        Ok(Box::new(options.read(true).write(true).create(create).mode(0o600).open(self.path.join(name))?))
     }
 }
 
 impl Disk for Folder {
     fn list(&self) -> io::Result<Vec<String>> {
-        fs::read_dir(&self.0)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn File>> {
@@ -65,15 +70,15 @@ impl Disk for Folder {
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
-        fs::rename(self.0.join(from), self.0.join(to))
+        fs::rename(self.path.join(from), self.path.join(to))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        fs::remove_file(self.0.join(name))
+        self.trash.take(name)
     }
 
     fn sync(&self) -> io::Result<()> {
-        fs::File::open(&self.0)?.sync_all()
+        fs::File::open(&self.path)?.sync_all()
     }
 }
 

@@ -10,6 +10,7 @@ use std::time::SystemTime;
 use leveret_proto::NodeId;
 
 use super::checked_file::{CheckedFile, sync_path};
+use crate::disk::trash;
 use crate::record::{self, FILE_HEADER_BYTES, FORMAT_VERSION};
 use crate::segment;
 
@@ -68,6 +69,7 @@ impl DataFolder {
         // The clock keeps a folder that was restored from a backup from repeating a boot.
         let clock = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64);
         let boot = clock.max(last_boot + 1);
+        trash::make_room(&path.join(JOURNAL));
         identity.replace([FORMAT, node, boot].map(u64::to_le_bytes).as_flattened()).map_err(failed)?;
         Ok(Self { path, node: NodeId(node), boot, _lock: Arc::new(lock) })
     }
