@@ -100,7 +100,7 @@ def deep(stage: Stage, count: int) -> None:
         await_depth(client, "target", count)
     for label, name in [("purged", wire.PURGE), ("deleted", wire.DELETE)]:
         stage.backlog(label, count)
-        with stage.timed(label, count):
+        with stage.timed(label, count, aftermath_seconds=3):
             client.call(name, wire.named(label) + bytes(1))
 
 

@@ -113,10 +113,12 @@ def drain(options: Options) -> Iterator[Figure]:
         publish = partial(wire.publisher(cluster, []).publish, batch)
         with repeating(publish) as alone:
             time.sleep(1)
+        start, draining = time.monotonic(), cluster.fork(lambda: consumer.drain("backlog", count))
         with repeating(publish) as during:
-            start = time.monotonic()
-            consumer.drain("backlog", count)
+            draining.join()
             seconds = time.monotonic() - start
+        if draining.exitcode != 0:
+            raise RunError("the consumer has failed")
         rate = alone.per_second() * len(batch)
         yield Figure(f"{count:,}: drain, messages/s", count / seconds)
         yield Figure("publisher before, messages/s", rate)

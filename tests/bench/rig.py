@@ -164,10 +164,17 @@ class Cluster:
                     sizes[node] += path.stat().st_blocks * 512
         return max(sizes)
 
+    def fork(self, work: Callable[[], object]) -> multiprocessing.process.BaseProcess:
+        """Does the work in a process of its own, which this one's threads cannot delay. It ends with the run."""
+        process = multiprocessing.get_context("fork").Process(target=work)
+        process.start()
+        self.stack.callback(process.join)
+        self.stack.callback(process.kill)
+        return process
+
     def watch_disk(self) -> Callable[[], float]:
         """Gives a way to ask for the longest sync, in ms, of a process that writes one byte every 10 ms from now on."""
-        context = multiprocessing.get_context("fork")
-        longest = context.Value("d", 0.0, lock=False)
+        longest = multiprocessing.Value("d", 0.0, lock=False)
 
         def watch() -> None:
             with (self.folder / "probe").open("wb", buffering=0) as file:
@@ -178,10 +185,7 @@ class Cluster:
                     longest.value = max(longest.value, (time.monotonic() - start) * 1000)
                     time.sleep(0.01)
 
-        process = context.Process(target=watch)
-        process.start()
-        self.stack.callback(process.join)
-        self.stack.callback(process.kill)
+        self.fork(watch)
         return lambda: float(longest.value)
 
     def kill(self, node: int) -> None:

@@ -32,17 +32,14 @@ class Timing:
 
 
 class Bystander:
-    """Publishes to a queue of its own a hundred times a second. It is a process, so that a job cannot delay it."""
+    """Publishes to a queue of its own a hundred times a second."""
 
     def __init__(self, cluster: Cluster) -> None:
         cluster.mirror("bystander")
         self.connection = wire.publisher(cluster, ["bystander"])
         self.orders, theirs = multiprocessing.Pipe()
-        process = multiprocessing.get_context("fork").Process(target=self.watch, args=(cluster, theirs))
-        process.start()
+        cluster.fork(lambda: self.watch(cluster, theirs))
         theirs.close()
-        cluster.stack.callback(process.join)
-        cluster.stack.callback(process.kill)
 
     def watch(self, cluster: Cluster, orders: Any) -> None:
         message, longest, peak = wire.message("bystander", SMALL_BODY), 0.0, 0
@@ -76,12 +73,15 @@ class Stage:
     rabbitmq_environment: dict[str, str] | None = None
 
     @contextlib.contextmanager
-    def timed(self, label: str, count: int) -> Iterator[None]:
+    def timed(self, label: str, count: int, aftermath_seconds: float = 0) -> Iterator[None]:
+        """The bystander also watches the aftermath, which is not timed."""
         watched = self.bystander.report if self.bystander else lambda: (None, None)
         watched()
         start = time.monotonic()
         yield
-        self.timings[label] = Timing(count, time.monotonic() - start, *watched())
+        seconds = time.monotonic() - start
+        time.sleep(aftermath_seconds if self.bystander else 0)
+        self.timings[label] = Timing(count, seconds, *watched())
 
     def time_listing(self, label: str, count: int, call: Callable[[], object]) -> None:
         """The median of three, each after a pause that lets any cache go stale."""
