@@ -18,7 +18,7 @@ pub struct Batcher {
     groups: Vec<Group>,
     /// The last group for each priority of each queue. Only that one may grow.
     last: FxHashMap<(QueueId, u8), usize>,
-    /// The size of the previous batch, if that was one group. A steady publisher's next will be alike.
+    /// Room for the next batch's first group. A steady publisher's batches are alike.
     usual_bytes: usize,
     messages: usize,
     bytes: usize,
@@ -126,8 +126,9 @@ impl Batcher {
 
     /// The groups, in the order in which they have to be sent.
     pub fn drain(&mut self) -> impl Iterator<Item = Group> {
-        if let [only] = &self.groups[..] {
-            self.usual_bytes = only.data.len().min(GROUP_BYTES);
+        if let [first] | [first, _] = &self.groups[..] {
+            // A message more would otherwise have all of them copied.
+            self.usual_bytes = (first.data.len() * 9 / 8).min(GROUP_BYTES);
         }
         self.last.clear();
         (self.messages, self.bytes) = (0, 0);

@@ -48,7 +48,7 @@ fn bury(cluster: &Cluster, all: Vec<DeadLetters>) -> impl Future<Output = QueueI
     let first_attempt = publish(cluster, route(&cluster.metadata.state(), &all));
     async move {
         let mut unconfirmed = first_attempt.await;
-        if source.settings.delays_for.is_some() {
+        if source.settings.delays_for.is_some() && !unconfirmed.is_empty() {
             let for_later = |(target, rest): &_| (source.id, delayed::for_later(*target, rest));
             unconfirmed = publish(cluster, unconfirmed.iter().map(for_later).collect()).await;
         }

@@ -141,8 +141,8 @@ fn check_equivalent(resource: Resource<'_>, new: &QueueSpec, old: &QueueSpec) ->
         spec.arguments.get("x-queue-type").is_none_or(|kind| kind.as_str() == Some("classic"))
     };
     let mut names = settings::compared_arguments(settings::is_quorum(&old.arguments))
-        .filter(|name| name != "x-queue-type" || !(is_classic(new) && is_classic(old)));
-    names.try_for_each(|name| check_same_argument(resource, &name, &new.arguments, &old.arguments))
+        .filter(|name| *name != "x-queue-type" || !(is_classic(new) && is_classic(old)));
+    names.try_for_each(|name| check_same_argument(resource, name, &new.arguments, &old.arguments))
 }
 
 pub async fn purge(visitor: Visitor, name: String) -> Result<Method<'static>> {

@@ -1,5 +1,7 @@
 //! The table of queue arguments and policy keys, and the settings that the two give together.
 
+use std::sync::LazyLock;
+
 use leveret_proto::amqp::{Table, Value};
 use serde::{Deserialize, Serialize};
 
@@ -204,14 +206,16 @@ impl Shape {
     }
 }
 
-fn arguments() -> impl Iterator<Item = (String, &'static Shape)> {
-    KEYS.iter()
-        .filter(|(_, scope, _)| *scope != Scope::Policy)
-        .map(|(key, _, shape)| (format!("x-{key}"), shape))
+fn arguments() -> impl Iterator<Item = (&'static str, &'static Shape)> {
+    static ARGUMENTS: LazyLock<Vec<(String, &Shape)>> = LazyLock::new(|| {
+        let keys = KEYS.iter().filter(|(_, scope, _)| *scope != Scope::Policy);
+        keys.map(|(key, _, shape)| (format!("x-{key}"), shape)).collect()
+    });
+    ARGUMENTS.iter().map(|(name, shape)| (name.as_str(), *shape))
 }
 
 /// The arguments that a redeclare has to repeat. RabbitMQ looks only at those of the queue's type.
-pub fn compared_arguments(quorum: bool) -> impl Iterator<Item = String> {
+pub fn compared_arguments(quorum: bool) -> impl Iterator<Item = &'static str> {
     const QUORUM_ONLY: [&str; 6] = [
         "x-dead-letter-strategy",
         "x-max-in-memory-length",
@@ -221,14 +225,13 @@ pub fn compared_arguments(quorum: bool) -> impl Iterator<Item = String> {
         "x-queue-leader-locator",
     ];
     let names = arguments().map(|(name, _)| name);
-    names
-        .filter(move |name| name != "x-consumer-timeout" && (quorum || !QUORUM_ONLY.contains(&name.as_str())))
+    names.filter(move |name| *name != "x-consumer-timeout" && (quorum || !QUORUM_ONLY.contains(name)))
 }
 
 /// The first argument that is refused, and why.
 pub fn check_arguments(table: &Table) -> Result<(), (String, String)> {
     if let Some(fault) =
-        arguments().find_map(|(name, shape)| shape.fault(table.get(&name)?).map(|why| (name, why)))
+        arguments().find_map(|(name, shape)| shape.fault(table.get(name)?).map(|why| (name.into(), why)))
     {
         return Err(fault);
     }
@@ -335,8 +338,8 @@ impl QueueSettings {
     /// Of two numbers the lower counts. Otherwise the argument beats the policy.
     pub fn resolve(spec: &QueueSpec, policy: &Table) -> Self {
         let values = |key: &str| {
-            let scope = KEYS.iter().find(|(known, ..)| *known == key).map(|(_, scope, _)| scope);
-            let argument = spec.arguments.get(format!("x-{key}")).filter(|_| scope != Some(&Scope::Policy));
+            let name = arguments().map(|(name, _)| name).find(|name| name.strip_prefix("x-") == Some(key));
+            let argument = name.and_then(|name| spec.arguments.get(name));
             [argument, policy.get(key)].into_iter().flatten()
         };
         let number = |key| values(key).filter_map(Value::as_i64).min().map(|number| number as u64);

@@ -100,12 +100,12 @@ impl Route {
 impl Exchange {
     pub fn new(spec: ExchangeSpec) -> Self {
         Self {
-            spec,
             alternate: None,
             routes: OrdSet::new(),
             delay_queue: None,
             by_headers: HeaderIndex::default(),
-            by_weight: WeightIndex::default(),
+            by_weight: WeightIndex::for_kind(spec.matching()),
+            spec,
         }
     }
 
@@ -113,13 +113,13 @@ impl Exchange {
         if self.spec.matching() == ExchangeKind::Headers && !self.routes.contains(&route) {
             self.by_headers.insert(&route);
         }
-        self.by_weight = WeightIndex::default();
+        self.by_weight.clear();
         self.routes.insert(route);
     }
 
     fn remove_route(&mut self, route: &Route) -> bool {
         self.by_headers.remove(route);
-        self.by_weight = WeightIndex::default();
+        self.by_weight.clear();
         self.routes.remove(route).is_some()
     }
 

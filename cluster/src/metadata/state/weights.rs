@@ -5,11 +5,11 @@ use std::sync::{Arc, OnceLock};
 use imbl::OrdSet;
 use leveret_proto::amqp::Fingerprint;
 
-use super::{Destination, Route};
+use super::{Destination, ExchangeKind, Route};
 
 /// Built by the first message after a change, so that binding stays cheap.
-#[derive(Clone, Debug, Default)]
-pub(super) struct WeightIndex(Arc<OnceLock<Vec<WeightClass>>>);
+#[derive(Clone, Debug)]
+pub(super) struct WeightIndex(Option<Arc<OnceLock<Vec<WeightClass>>>>);
 
 /// The bindings that have one key.
 #[derive(Debug)]
@@ -20,6 +20,15 @@ pub struct WeightClass {
 }
 
 impl WeightIndex {
+    /// Stays empty for every other kind of exchange.
+    pub fn for_kind(kind: ExchangeKind) -> Self {
+        Self((kind == ExchangeKind::ConsistentHash).then(Arc::default))
+    }
+
+    pub fn clear(&mut self) {
+        self.0 = self.0.as_ref().map(|_| Arc::default());
+    }
+
     pub fn classes(&self, routes: &OrdSet<Route>) -> &[WeightClass] {
         let seed = |route: &Route| match &route.destination {
             Destination::Queue(queue) => queue.0,
@@ -29,7 +38,8 @@ impl WeightIndex {
             routes: routes.to_vec(),
             seeds: routes.iter().map(seed).collect(),
         };
-        self.0.get_or_init(|| {
+        let Some(classes) = &self.0 else { return &[] };
+        classes.get_or_init(|| {
             let routes = Vec::from_iter(routes.iter().cloned());
             routes.chunk_by(|left, right| left.key == right.key).map(class).collect()
         })
