@@ -28,6 +28,7 @@ pub struct Host {
     pub settings: Arc<Settings>,
     pub alarms: Arc<Alarms>,
     pub gatekeeper: Arc<Gatekeeper>,
+    pub(crate) metadata_thread: tokio::runtime::Handle,
     secret: Option<String>,
     tls: Option<Arc<Tls>>,
     https_tls: Option<Arc<Tls>>,
@@ -46,7 +47,7 @@ pub(crate) struct Intent {
 
 impl Host {
     /// Reads the secret and the certificates, and starts nothing.
-    pub fn new(settings: Settings) -> Result<Arc<Self>> {
+    pub fn new(settings: Settings, metadata_thread: tokio::runtime::Handle) -> Result<Arc<Self>> {
         let data_dir = settings.data_dir.clone().map_or_else(config::default_data_dir, Ok)?;
         let secret = settings.secret.as_ref().map(Secret::read).transpose()?;
         ensure!(
@@ -67,6 +68,7 @@ impl Host {
             alarms: Alarms::new(settings.watermarks, data_dir.clone()).into(),
             data_dir,
             gatekeeper: Gatekeeper::new(settings.loopback_users.clone()).into(),
+            metadata_thread,
             secret,
             tls: (!settings.amqp_tls.is_empty())
                 .then(|| Tls::load("ssl_options", &settings.tls))

@@ -52,7 +52,7 @@ impl Node {
         let described: Vec<_> =
             listeners.iter().map(|(protocol, address)| format!("{protocol} on {address}")).collect();
         tracing::info!("listening for {}", described.join(", "));
-        let (cluster, dead_letters) = Cluster::start(config).await?;
+        let (cluster, dead_letters) = Cluster::start(config, &host.metadata_thread).await?;
         let (registry, quotas) = (Arc::<Registry>::default(), Arc::<Quotas>::default());
         let listeners = Arc::<[_]>::from(listeners);
         let node = Self {

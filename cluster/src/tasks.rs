@@ -1,23 +1,32 @@
 //! Background tasks that stop together.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-#[derive(Default)]
 pub(crate) struct Tasks {
+    pub runtime: Handle,
     running: Mutex<JoinSet<()>>,
     stopped: watch::Sender<bool>,
 }
 
 impl Tasks {
+    pub fn new(runtime: Handle) -> Arc<Self> {
+        Arc::new(Self { runtime, running: Mutex::default(), stopped: watch::Sender::default() })
+    }
+
     /// Does nothing once stopped.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.spawn_on(&self.runtime, task);
+    }
+
+    pub fn spawn_on(&self, runtime: &Handle, task: impl Future<Output = ()> + Send + 'static) {
         let mut running = lock(&self.running);
         while running.try_join_next().is_some() {}
         if !*self.stopped.borrow() {
-            running.spawn(task);
+            running.spawn_on(task, runtime);
         }
     }
 

@@ -135,7 +135,8 @@ fn stopped_application_releases_everything_and_starts_again_with_its_messages() 
             let open = node.descriptors();
             let sockets =
                 open.iter().filter(|target| target.to_string_lossy().starts_with("socket:")).count();
-            !open.iter().any(|target| target.starts_with(&node.data_dir)) && sockets <= 4
+            // The HTTP listener, tokio's pair for signals, and a copy of one end for each of the two runtimes.
+            !open.iter().any(|target| target.starts_with(&node.data_dir)) && sockets <= 5
         });
         node.ctl(&["start_app"]).success();
         eventually("n1 serves", || node.is_ready());

@@ -133,7 +133,7 @@ async fn supervise(shared: &Shared) {
     let metadata = &shared.cluster.metadata;
     metadata.wait_for_lease().await;
     info!("ready to serve clients");
-    let (mut changed, mut known, mut leased) = (metadata.changed(), metadata.state(), Instant::now());
+    let (mut changed, mut known, mut leased) = (metadata.roster_changed(), metadata.state(), Instant::now());
     loop {
         drop(timeout(LEASE_CHECK, changed.changed()).await);
         if metadata.has_lease() {

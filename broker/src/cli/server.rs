@@ -79,7 +79,8 @@ pub fn run(options: Options) -> Result<()> {
     let settings = Settings::load(options.config.as_deref(), options.flags)?;
     start_log(&settings, options.check);
     settings.warn();
-    let host = Host::new(settings)?;
+    let metadata_thread = leveret_cluster::metadata::start_thread(allocator::before_sleep)?;
+    let host = Host::new(settings, metadata_thread.handle().clone())?;
     let documents = host.settings.load_definitions.as_deref().map(definitions::read).transpose()?;
     if options.check {
         println!("{}The settings are valid.", describe(&host));
@@ -98,6 +99,7 @@ pub fn run(options: Options) -> Result<()> {
     let result = runtime.block_on(serve(host, documents));
     // A thread that waits on a hung disk must not keep the process alive.
     runtime.shutdown_background();
+    metadata_thread.shutdown_background();
     result
 }
 

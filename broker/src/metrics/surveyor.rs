@@ -270,7 +270,7 @@ impl Surveyor {
     ) -> BTreeMap<NodeId, T> {
         let (metadata, query) = (&self.cluster.metadata, &Query::Figures(question.clone()));
         let asking = nodes.into_iter().map(|node| async move {
-            let mut changed = metadata.changed();
+            let mut changed = metadata.roster_changed();
             let is_down = async { while metadata.state().is_up(node) && changed.changed().await.is_ok() {} };
             let answer = tokio::select! {
                 biased;

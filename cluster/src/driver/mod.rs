@@ -23,6 +23,7 @@ use leveret_proto::{
 };
 use leveret_storage::{Journal, JournalError, disk::Folder};
 use tokio::{
+    runtime::Handle,
     sync::{mpsc, oneshot},
     time::{sleep, timeout},
 };
@@ -71,6 +72,7 @@ impl Cluster {
     /// Each of the dead letters is to be published and then reported to `buried`.
     pub async fn start(
         config: metadata::Config,
+        metadata_thread: &Handle,
     ) -> Result<(Self, mpsc::UnboundedReceiver<DeadLetters>), StartError> {
         let (node, boot, path) = (config.folder.node(), config.folder.boot(), config.folder.journal_path());
         let open =
@@ -78,12 +80,14 @@ impl Cluster {
         let (journal, mut recovered) =
             tokio::task::spawn_blocking(open).await.expect("a panic stops the node")?;
         // The other workers are left to connections and links.
-        let shards = tokio::runtime::Handle::current().metrics().num_workers().div_ceil(2);
+        let workers = Handle::current();
+        let shards = workers.metrics().num_workers().div_ceil(2);
         let (switchboard, inboxes) = Switchboard::new(node, shards);
-        let metadata = Metadata::start(config, switchboard.clone(), switchboard.clone()).await?;
+        let metadata =
+            Metadata::start(config, metadata_thread, switchboard.clone(), switchboard.clone()).await?;
         let reader = journal.reader();
         let journal = JournalThread::spawn(journal, switchboard.clone()).map_err(JournalError::from)?;
-        let cluster = Self { node, boot, metadata, switchboard, journal, tasks: Arc::default() };
+        let cluster = Self { node, boot, metadata, switchboard, journal, tasks: Tasks::new(workers) };
         let (dead_letters, dead_letter_inbox) = mpsc::unbounded_channel();
         let budget = Memory { cached: MEMORY_BUDGET.cached / shards, pinned: MEMORY_BUDGET.pinned / shards };
         for (index, inbox) in inboxes.into_iter().enumerate() {
@@ -189,7 +193,7 @@ impl Cluster {
 
 /// Every node does this. The first to propose it leaves the others nothing to do.
 async fn drop_orphans(metadata: Metadata) {
-    let (mut changed, mut down_since) = (metadata.changed(), HashMap::new());
+    let (mut changed, mut down_since) = (metadata.roster_changed(), HashMap::new());
     loop {
         let state = metadata.state();
         down_since.retain(|node, _| !state.is_up(*node));

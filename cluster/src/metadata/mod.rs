@@ -14,6 +14,7 @@ mod raft;
 mod removal;
 mod replica;
 pub mod state;
+mod thread;
 
 use std::collections::HashMap;
 use std::io;
@@ -21,12 +22,15 @@ use std::sync::Arc;
 
 use leveret_proto::NodeId;
 pub use leveret_storage::meta::{DataFolder, FolderError, SetAside};
+use tokio::runtime::Handle;
 use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::figures::Vitals;
 use crate::transport::{LinkHandler, Transport};
 use node::Node;
 use state::{Changes, Command, Refusal, State, Traits};
+pub use thread::start_thread;
 
 pub const MIN_SECRET_CHARACTERS: usize = 32;
 
@@ -107,13 +111,16 @@ pub struct Metadata(Arc<Node>);
 
 impl Metadata {
     /// Returns once the log is open. Forming or joining the cluster goes on in the background.
+    /// `thread` is from `start_thread`. Data links and queries stay on the caller's runtime.
     pub async fn start(
         config: Config,
+        thread: &Handle,
         observer: Arc<dyn Observer>,
         links: Arc<dyn LinkHandler>,
     ) -> Result<Self, StartError> {
         config.check()?;
-        Ok(Self(Node::start(config, observer, links).await?))
+        let start = thread.spawn(Node::start(config, observer, links, Handle::current()));
+        Ok(Self(AbortOnDropHandle::new(start).await.map_err(io::Error::from)??))
     }
 
     /// Takes no lock. Empty until the observer's first call.
@@ -126,16 +133,34 @@ impl Metadata {
         self.0.replica.changed.subscribe()
     }
 
+    /// Like `changed`, but only for members, users and which vhosts there are.
+    pub fn roster_changed(&self) -> watch::Receiver<()> {
+        self.0.replica.roster_changed.subscribe()
+    }
+
     /// Commits a command, exactly once, and returns when this node has applied it.
     pub async fn propose(&self, command: Command) -> Result<(), Error> {
-        self.0.propose_when_current(command, false).await.map(drop)
+        let node = self.0.clone();
+        self.on_own_thread(async move { node.propose_when_current(command, false).await.map(drop) }).await
     }
 
     /// Like `propose`, and on success also waits until every node that still routes has applied it.
     pub async fn change(&self, command: Command) -> Result<(), Error> {
-        let applied = self.0.propose_when_current(command, true).await?;
-        self.0.wait_for_routers(applied, false).await;
-        Ok(())
+        let node = self.0.clone();
+        self.on_own_thread(async move {
+            let applied = node.propose_when_current(command, true).await?;
+            node.wait_for_routers(applied, false).await;
+            Ok(())
+        })
+        .await
+    }
+
+    /// The caller's thread is then woken once, and not at each step.
+    async fn on_own_thread(
+        &self,
+        work: impl Future<Output = Result<(), Error>> + Send + 'static,
+    ) -> Result<(), Error> {
+        AbortOnDropHandle::new(self.0.tasks.runtime.spawn(work)).await.unwrap_or(Err(Error::Unavailable))
     }
 
     /// Waits until every node that still routes has applied all that this one has.

@@ -10,12 +10,14 @@ use bytes::Bytes;
 use futures::future::join_all;
 use leveret_proto::NodeId;
 use openraft::async_runtime::WatchReceiver;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::raft::{self, IncomingSnapshot, LogWriter, Raft, Vote};
 use super::replica::Replica;
 use super::state::Command;
+use super::thread::hang_with;
 use super::{Config, MemberStatus, Observer, Status};
 use crate::liveness::is_majority;
 use crate::tasks::Tasks;
@@ -66,15 +68,15 @@ impl Node {
         config: Config,
         observer: Arc<dyn Observer>,
         links: Arc<dyn LinkHandler>,
+        workers: Handle,
     ) -> io::Result<Arc<Self>> {
         let Config { node_name, traits, folder, listener, advertise, peers, secret, found, dial_overrides } =
             config;
-        listener.set_nonblocking(true)?;
-        let listener = tokio::net::TcpListener::from_std(listener)?;
         let secret = secret.map_or_else(|| rand::random::<[u8; 32]>().to_vec(), String::into_bytes);
         let identity = Identity::load(&folder, Card { name: node_name, address: advertise })?;
-        let tasks = Arc::new(Tasks::default());
-        let transport = Transport::new(identity, &secret, dial_overrides, links, tasks.clone())?;
+        let tasks = Tasks::new(Handle::current());
+        let transport =
+            Transport::new(identity, &secret, dial_overrides, links, tasks.clone(), workers.clone())?;
         let replica = Arc::new(Replica::new(observer, transport.clone()));
         let (raft, log_writer) = raft::start(folder, transport.clone(), replica.clone()).await?;
         let node = Arc::new(Self {
@@ -91,7 +93,8 @@ impl Node {
             failure: watch::Sender::default(),
             log_writer,
         });
-        node.transport.serve(listener, node.clone());
+        node.transport.serve(listener, node.clone())?;
+        node.tasks.spawn(hang_with(workers));
         if node.raft.metrics().borrow_watched().vote.leader_id.node_id == node.id {
             node.tasks.spawn(node.clone().resume_leading());
         }

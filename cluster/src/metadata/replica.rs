@@ -83,6 +83,7 @@ impl Progress {
 pub(super) struct Replica {
     pub state: ArcSwap<State>,
     pub changed: watch::Sender<()>,
+    pub roster_changed: watch::Sender<()>,
     pub progress: watch::Sender<Progress>,
     /// Whether the visible state has this node up in this boot.
     pub up: watch::Sender<bool>,
@@ -97,6 +98,7 @@ impl Replica {
         Self {
             state: ArcSwap::default(),
             changed: watch::Sender::default(),
+            roster_changed: watch::Sender::default(),
             progress: watch::Sender::default(),
             up: watch::Sender::default(),
             lease: Lease::default(),
@@ -130,8 +132,11 @@ impl Audience for Replica {
         let current = was_current || own.is_some();
 
         let state = current.then(|| Arc::new(ledger.state.clone()));
+        let changes = if was_current { changes } else { Changes::everything() };
+        let new_roster =
+            changes.vhosts || !before.ptr_eq(members) || !self.state.load().users.ptr_eq(&ledger.state.users);
         if let Some(state) = &state {
-            self.observer.applied(state, &if was_current { changes } else { Changes::everything() });
+            self.observer.applied(state, &changes);
         }
         // Under the one lock, so that a barrier covers any state that its caller has seen.
         self.progress.send_modify(|progress| {
@@ -160,6 +165,7 @@ impl Audience for Replica {
         }
         if current {
             self.changed.send_replace(());
+            self.roster_changed.send_if_modified(|()| new_roster);
         }
     }
 }

@@ -14,7 +14,7 @@ use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Response, Status};
 
 use super::socket::Socket;
-use super::{Card, FRAME_BYTES, Failure, KEEP_ALIVE, Transport, WINDOW_BYTES, tls};
+use super::{Card, FRAME_BYTES, Failure, KEEP_ALIVE, Purpose, Transport, WINDOW_BYTES, tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A name server may take several seconds over a lost packet.
@@ -37,7 +37,7 @@ impl Transport {
     /// Makes one call to whichever node is at an address. An empty call only asks who it is.
     pub async fn introduce(self: &Arc<Self>, address: &str, call: Bytes) -> Result<(Hello, Bytes), Failure> {
         let card = Card { name: address.to_owned(), address: address.to_owned() };
-        let mut client = ControlClient::new(self.dial(&card).await?);
+        let mut client = ControlClient::new(self.dial(&card, Purpose::Other).await?);
         let response = client.introduce(self.request(None, self.frame(0, call))).await;
         let (hello, frame) = self.response(&card, response)?;
         self.note_address(&hello);
@@ -51,10 +51,10 @@ impl Transport {
     }
 
     /// The channel has one connection and never reconnects: its streams end with it.
-    pub(super) async fn dial(&self, card: &Card) -> Result<Channel, Failure> {
+    pub(super) async fn dial(&self, card: &Card, purpose: Purpose) -> Result<Channel, Failure> {
         let overridden = self.dial_overrides.get(&card.address).or(self.dial_overrides.get(&card.name));
         let socket = connect(overridden.unwrap_or(&card.address)).await?;
-        let stream = self.tls.connect(socket).await.map_err(|error| {
+        let stream = self.tls.connect(socket, purpose).await.map_err(|error| {
             if tls::secret_differs(&error) {
                 self.complain(format!(
                     "cannot connect to {}: its cluster secret differs from ours",

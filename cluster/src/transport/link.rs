@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
 
-use super::{Backoff, Failure, MAX_MESSAGE_BYTES, Peer, Transport};
+use super::{Backoff, Failure, MAX_MESSAGE_BYTES, Peer, Purpose, Transport};
 
 /// Receives the data links of this node. No method may block.
 ///
@@ -146,8 +146,8 @@ async fn dial(
 
 async fn open(transport: &Transport, peer: &Peer) -> Result<Link, Failure> {
     let card = peer.card().ok_or(Failure::Unreachable("its address is unknown".to_owned()))?;
-    let mut client =
-        QueuesClient::new(transport.dial(&card).await?).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let mut client = QueuesClient::new(transport.dial(&card, Purpose::Other).await?)
+        .max_decoding_message_size(MAX_MESSAGE_BYTES);
     let (outlet, outgoing) = Outlet::new();
     let (hello, incoming) =
         transport.response(&card, client.link(transport.request(Some(peer.id), outgoing)).await)?;

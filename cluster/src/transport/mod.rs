@@ -23,6 +23,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use leveret_proto::NodeId;
 use leveret_proto::control::Frame;
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
 pub(crate) use dial::Backoff;
@@ -38,6 +39,13 @@ const FRAME_BYTES: u32 = 1 << 20;
 const WINDOW_BYTES: u32 = 32 << 20;
 /// An idle connection carries HTTP/2 pings, so that its socket can tell silence from idleness.
 const KEEP_ALIVE: Duration = Duration::from_millis(700);
+
+/// What a connection is for. Its TLS handshake tells, so that the right thread can serve it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Purpose {
+    Control,
+    Other,
+}
 
 /// Answers the control calls of other nodes.
 pub(crate) trait CallHandler: Send + Sync + 'static {
@@ -67,7 +75,10 @@ pub(crate) struct Transport {
     queries: Mutex<Option<QueryHandler>>,
     applied: AtomicU64,
     complaints: hello::Complaints,
+    /// On the metadata's thread.
     tasks: Arc<Tasks>,
+    /// For everything but control sessions.
+    workers: Handle,
 }
 
 impl Transport {
@@ -77,6 +88,7 @@ impl Transport {
         dial_overrides: HashMap<String, String>,
         links: Arc<dyn LinkHandler>,
         tasks: Arc<Tasks>,
+        workers: Handle,
     ) -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             identity,
@@ -90,6 +102,7 @@ impl Transport {
             applied: AtomicU64::new(0),
             complaints: hello::Complaints::default(),
             tasks,
+            workers,
         }))
     }
 
@@ -99,7 +112,7 @@ impl Transport {
         let peer = peers.entry(id).or_insert_with(|| {
             let (peer, accepted_links) = Peer::new(id);
             self.tasks.spawn(session::maintain(self.clone(), peer.clone()));
-            self.tasks.spawn(link::maintain(self.clone(), peer.clone(), accepted_links));
+            self.tasks.spawn_on(&self.workers, link::maintain(self.clone(), peer.clone(), accepted_links));
             peer
         });
         peer.clone()

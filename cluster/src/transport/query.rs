@@ -9,7 +9,7 @@ use leveret_proto::NodeId;
 use leveret_proto::control::control_client::ControlClient;
 use tonic::transport::Channel;
 
-use super::{Card, Failure, MAX_MESSAGE_BYTES, Transport};
+use super::{Card, Failure, MAX_MESSAGE_BYTES, Purpose, Transport};
 use crate::tasks::lock;
 
 /// Gives the answer to a query.
@@ -39,7 +39,7 @@ impl Transport {
         {
             return Ok(answer);
         }
-        let channel = self.dial(&card).await?;
+        let channel = self.dial(&card, Purpose::Other).await?;
         *lock(&peer.query_channel) = Some(channel.clone());
         self.query_on(channel, (node, &card), query).await
     }

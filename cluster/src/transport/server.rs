@@ -13,6 +13,7 @@ use leveret_proto::control::{Frame, Hello};
 use leveret_proto::queue::Batch;
 use leveret_proto::queue::queues_server::{Queues, QueuesServer};
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -22,18 +23,38 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::link::{Link, Outlet};
 use super::socket::Socket;
-use super::{CallHandler, FRAME_BYTES, KEEP_ALIVE, MAX_MESSAGE_BYTES, Transport, WINDOW_BYTES, tls};
+use super::{CallHandler, FRAME_BYTES, KEEP_ALIVE, MAX_MESSAGE_BYTES, Purpose, Transport, WINDOW_BYTES, tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// The dialler may have applied the entry that allows a link a moment before this node.
 const LINK_PATIENCE: Duration = Duration::from_secs(1);
 
 type Accepted = tokio_rustls::server::TlsStream<Socket>;
+type Entrance = mpsc::UnboundedSender<Accepted>;
 
 impl Transport {
-    pub fn serve(self: &Arc<Self>, listener: TcpListener, calls: Arc<dyn CallHandler>) {
-        let service = Service { transport: self.clone(), calls };
-        let (authenticated, connections) = mpsc::unbounded_channel();
+    pub fn serve(
+        self: &Arc<Self>,
+        listener: std::net::TcpListener,
+        calls: Arc<dyn CallHandler>,
+    ) -> io::Result<()> {
+        listener.set_nonblocking(true)?;
+        let _on_workers = self.workers.enter();
+        let (listener, service) =
+            (TcpListener::from_std(listener)?, Service { transport: self.clone(), calls });
+        let (control, other) =
+            (self.serve_on(&self.tasks.runtime, service.clone()), self.serve_on(&self.workers, service));
+        self.tasks.spawn_on(&self.workers, self.clone().accept(listener, control, other));
+        Ok(())
+    }
+
+    fn serve_on(&self, runtime: &Handle, service: Service) -> Entrance {
+        let (entrance, connections) = mpsc::unbounded_channel();
+        let connections =
+            UnboundedReceiverStream::new(connections).filter_map(async |mut stream: Accepted| {
+                // The peer dials again.
+                stream.get_mut().0.move_here().ok().map(|()| io::Result::Ok(stream))
+            });
         let server = Server::builder()
             .max_frame_size(FRAME_BYTES)
             .initial_stream_window_size(WINDOW_BYTES)
@@ -41,20 +62,17 @@ impl Transport {
             .http2_keepalive_interval(Some(KEEP_ALIVE))
             .add_service(ControlServer::new(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
             .add_service(QueuesServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES))
-            .serve_with_incoming_shutdown(
-                UnboundedReceiverStream::new(connections).map(io::Result::Ok),
-                self.tasks.stopped(),
-            );
+            .serve_with_incoming_shutdown(connections, self.tasks.stopped());
         // Not aborted with the other tasks: it has to end the connections that peers keep open.
-        tokio::spawn(async move {
+        runtime.spawn(async move {
             if let Err(error) = server.await {
                 tracing::error!("the cluster listener failed: {error}");
             }
         });
-        self.tasks.spawn(self.clone().accept(listener, authenticated));
+        entrance
     }
 
-    async fn accept(self: Arc<Self>, listener: TcpListener, authenticated: mpsc::UnboundedSender<Accepted>) {
+    async fn accept(self: Arc<Self>, listener: TcpListener, control: Entrance, other: Entrance) {
         loop {
             let (stream, from) = match listener.accept().await {
                 Ok(accepted) => accepted,
@@ -64,11 +82,12 @@ impl Transport {
                     continue;
                 }
             };
-            let (transport, authenticated) = (self.clone(), authenticated.clone());
-            self.tasks.spawn(async move {
+            let (transport, control, other) = (self.clone(), control.clone(), other.clone());
+            self.tasks.spawn_on(&self.workers, async move {
                 let Ok(socket) = Socket::new(stream) else { return };
                 match timeout(HANDSHAKE_TIMEOUT, transport.tls.accept(socket)).await {
-                    Ok(Ok(stream)) => drop(authenticated.send(stream)),
+                    Ok(Ok((stream, Purpose::Control))) => drop(control.send(stream)),
+                    Ok(Ok((stream, Purpose::Other))) => drop(other.send(stream)),
                     Ok(Err(error)) if tls::secret_differs(&error) => transport.complain(format!(
                         "refused a node at {}: its cluster secret differs from ours",
                         from.ip()

@@ -15,7 +15,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
 
 use super::peer::{Contact, Peer};
-use super::{Backoff, Card, Failure, MAX_MESSAGE_BYTES, Transport};
+use super::{Backoff, Card, Failure, MAX_MESSAGE_BYTES, Purpose, Transport};
 use crate::tasks::lock;
 
 /// A peer that has not answered anything for this long is pinged.
@@ -103,8 +103,8 @@ async fn open(
     peer: &Peer,
     card: &Card,
 ) -> Result<(Arc<Session>, Streaming<Frame>), Failure> {
-    let mut client =
-        ControlClient::new(transport.dial(card).await?).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let mut client = ControlClient::new(transport.dial(card, Purpose::Control).await?)
+        .max_decoding_message_size(MAX_MESSAGE_BYTES);
     let (frames, outgoing) = mpsc::unbounded_channel();
     let request = transport.request(Some(peer.id), UnboundedReceiverStream::new(outgoing));
     let (_, replies) = transport.response(card, client.session(request).await)?;

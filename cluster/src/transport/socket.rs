@@ -1,6 +1,7 @@
 //! A peer's TCP socket, which fails once the peer has gone silent.
 
 use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -26,6 +27,14 @@ impl Socket {
         stream.set_nodelay(true)?;
         let stream = BufReader::with_capacity(READ_BUFFER_BYTES, stream);
         Ok(Self { stream, next_check: Box::pin(sleep(CHECK_INTERVAL)), silent_checks: 0 })
+    }
+
+    /// From now on the current runtime watches it.
+    pub fn move_here(&mut self) -> io::Result<()> {
+        let stream = self.stream.get_mut();
+        *stream = TcpStream::from_std(stream.as_fd().try_clone_to_owned()?.into())?;
+        self.next_check = Box::pin(sleep(CHECK_INTERVAL));
+        Ok(())
     }
 
     fn unless_silent<T>(&mut self, context: &mut Context, poll: Poll<io::Result<T>>) -> Poll<io::Result<T>> {

@@ -14,8 +14,11 @@ use rustls::{AlertDescription, CertificateError, ClientConfig, RootCertStore, Se
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
+use super::Purpose;
+
 /// The name in every node's certificate. Which member answers is checked by its hello.
 const NODE_NAME: &str = "node.leveret.invalid";
+const CONTROL_PROTOCOL: &[u8] = b"leveret-control";
 /// A PKCS #8 document for Ed25519, up to its 32-byte seed (RFC 8410).
 const PKCS8_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 /// How much is encrypted ahead of one write to the socket.
@@ -53,6 +56,7 @@ impl Tls {
             .with_client_cert_verifier(verifier)
             .with_single_cert(chain.clone(), key.clone_key().into())?;
         server.send_tls13_tickets = 0;
+        server.alpn_protocols = vec![CONTROL_PROTOCOL.into()];
         let client = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .with_root_certificates(roots)
@@ -63,9 +67,11 @@ impl Tls {
     pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         socket: S,
+        purpose: Purpose,
     ) -> io::Result<client::TlsStream<S>> {
         let name = ServerName::try_from(NODE_NAME).map_err(io::Error::other)?;
-        let mut stream = self.connector.connect(name, socket).await?;
+        let protocols = Vec::from_iter((purpose == Purpose::Control).then(|| CONTROL_PROTOCOL.into()));
+        let mut stream = self.connector.with_alpn(protocols).connect(name, socket).await?;
         stream.get_mut().1.set_buffer_limit(Some(WRITE_BUFFER_BYTES));
         Ok(stream)
     }
@@ -73,10 +79,11 @@ impl Tls {
     pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         socket: S,
-    ) -> io::Result<server::TlsStream<S>> {
+    ) -> io::Result<(server::TlsStream<S>, Purpose)> {
         let mut stream = self.acceptor.accept(socket).await?;
         stream.get_mut().1.set_buffer_limit(Some(WRITE_BUFFER_BYTES));
-        Ok(stream)
+        let purpose = stream.get_ref().1.alpn_protocol().map_or(Purpose::Other, |_| Purpose::Control);
+        Ok((stream, purpose))
     }
 }
 
@@ -112,7 +119,7 @@ mod tests {
 
     async fn shake_hands(client: &Tls, server: &Tls) -> (io::Result<()>, io::Result<()>) {
         let (near, far) = tokio::io::duplex(1 << 16);
-        let (client, server) = tokio::join!(client.connect(near), server.accept(far));
+        let (client, server) = tokio::join!(client.connect(near, Purpose::Other), server.accept(far));
         (client.map(drop), server.map(drop))
     }
 
@@ -120,6 +127,16 @@ mod tests {
     async fn same_secret_is_accepted() {
         let (client, server) = shake_hands(&Tls::derive(b"a").unwrap(), &Tls::derive(b"a").unwrap()).await;
         client.and(server).unwrap();
+    }
+
+    #[tokio::test]
+    async fn handshake_tells_the_purpose() {
+        let tls = Tls::derive(b"a").unwrap();
+        for purpose in [Purpose::Control, Purpose::Other] {
+            let (near, far) = tokio::io::duplex(1 << 16);
+            let (_client, server) = tokio::join!(tls.connect(near, purpose), tls.accept(far));
+            assert_eq!(server.unwrap().1, purpose);
+        }
     }
 
     #[tokio::test]

@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 
 use leveret_cluster::metadata::Error;
 
-use crate::harness::{Cluster, add_vhost, eventually, throughout};
+use crate::harness::{Cluster, add_vhost, block, eventually, throughout};
 
 /// Raft's own timers need 1.4 s from the last heartbeat, which is at most 0.45 s old.
 const SOONER_THAN_AN_ELECTION: Duration = Duration::from_millis(900);
@@ -47,6 +47,20 @@ fn frozen_node_is_down_within_two_seconds_and_blames_nobody_when_it_thaws() {
         victim.add_vhost("after");
         assert!(cluster.live().all(|node| node.id == victim.id || !victim.ever_saw_down(node.id)));
     }
+}
+
+#[test]
+fn metadata_goes_on_while_workers_are_busy_but_not_once_they_hang() {
+    let cluster = Cluster::running(3);
+    let [leader, second, _] = cluster.roles().map(|index| &cluster[index]);
+    let busy = block(&leader.runtime);
+    second.add_vhost("meanwhile");
+    assert!(leader.has_vhost("meanwhile") && second.sees_up(leader.id));
+
+    eventually("the others see it down", || !second.sees_up(leader.id));
+    drop(busy);
+    cluster.settle();
+    leader.add_vhost("after");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Once};
 use std::time::{Duration, Instant};
 
 use leveret_cluster::metadata::state::{Changes, Command, State};
-use leveret_cluster::metadata::{Config, DataFolder, Metadata, Observer, StartError};
+use leveret_cluster::metadata::{Config, DataFolder, Metadata, Observer, StartError, start_thread};
 use leveret_cluster::transport::{LinkHandler, LinkSender};
 use leveret_proto::NodeId;
 use leveret_proto::queue::Batch;
@@ -133,6 +133,7 @@ pub struct Node {
     pub id: NodeId,
     pub metadata: Metadata,
     pub runtime: Runtime,
+    thread: Runtime,
     recorder: Arc<Recorder>,
 }
 
@@ -170,9 +171,10 @@ impl Node {
     pub fn start(config: Config) -> Result<Self, StartError> {
         let id = config.folder.node();
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let recorder = Arc::new(Recorder::default());
-        let metadata = runtime.block_on(Metadata::start(config, recorder.clone(), recorder.clone()))?;
-        Ok(Self { id, metadata, runtime, recorder })
+        let (thread, recorder) = (start_thread(|| ()).unwrap(), Arc::new(Recorder::default()));
+        let metadata =
+            runtime.block_on(Metadata::start(config, thread.handle(), recorder.clone(), recorder.clone()))?;
+        Ok(Self { id, metadata, runtime, thread, recorder })
     }
 
     #[track_caller]
@@ -208,12 +210,17 @@ impl Node {
 
     /// The node thaws when the result is dropped.
     pub fn freeze(&self) -> impl Sized + use<> {
-        let (thaw, thawed) = std::sync::mpsc::channel::<()>();
-        let (freezing, frozen) = std::sync::mpsc::channel();
-        self.runtime.spawn(async move { (freezing.send(()), thawed.recv()) });
-        frozen.recv().unwrap();
-        thaw
+        (block(&self.thread), block(&self.runtime))
     }
+}
+
+/// Holds the runtime's one worker until the result is dropped.
+pub fn block(runtime: &Runtime) -> impl Sized + use<> {
+    let (thaw, thawed) = std::sync::mpsc::channel::<()>();
+    let (freezing, frozen) = std::sync::mpsc::channel();
+    runtime.spawn(async move { (freezing.send(()), thawed.recv()) });
+    frozen.recv().unwrap();
+    thaw
 }
 
 pub struct Cluster {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use leveret_storage::meta::{DataFolder, LogWrite, MetaLog};
 use openraft::storage::{IOFlushed, RaftLogStorage};
-use openraft::{LogState, RaftLogReader};
+use openraft::{EntryPayload, LogState, RaftLogReader};
 use serde::de::DeserializeOwned;
 use tokio::sync::{oneshot, watch};
 
@@ -115,6 +115,14 @@ impl RaftLogReader<Types> for LogReader {
             .take_while(|(index, _)| range.contains(index))
             .map(|(_, entry)| entry.clone())
             .collect())
+    }
+
+    /// Ends with the first entry that may be large, since the metadata's one thread has to encode them all.
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        let mut entries = self.try_get_log_entries(start..end).await?;
+        let is_wide = |entry: &Entry| matches!(&entry.payload, EntryPayload::Normal(request) if !request.command.is_narrow());
+        entries.truncate(entries.iter().position(is_wide).map_or(usize::MAX, |at| at + 1));
+        Ok(entries)
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {

@@ -11,11 +11,14 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, StoredMembershipOf};
 use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder};
 use serde::{Deserialize, Serialize};
+use tokio::task::block_in_place;
 
 use super::{LogId, Snapshot, Types, blocking};
 use crate::metadata::ledger::Ledger;
 use crate::metadata::state::Changes;
 use crate::tasks::lock;
+
+const MOST_QUICK_ENTRIES: usize = 256;
 
 /// Is shown the ledger after each batch of entries.
 pub(in crate::metadata) trait Audience: Send + Sync + 'static {
@@ -73,6 +76,27 @@ impl Machine {
         Ok(machine)
     }
 
+    fn apply_all(&mut self, entries: Vec<EntryResponder<Types>>) {
+        let (mut changes, mut report_to, mut responders) = (Changes::default(), BTreeSet::new(), Vec::new());
+        for (entry, responder) in entries {
+            let Image { meta, ledger } = &mut self.image;
+            meta.last_log_id = Some(entry.log_id);
+            match entry.payload {
+                EntryPayload::Blank => {}
+                EntryPayload::Normal(request) => {
+                    ledger.apply(entry.log_id.index + 1, &request, &mut changes);
+                    report_to.extend(request.report.then_some(request.origin));
+                }
+                EntryPayload::Membership(membership) => {
+                    meta.last_membership = StoredMembershipOf::<Types>::new(Some(entry.log_id), membership);
+                }
+            }
+            responders.extend(responder);
+        }
+        self.publish(changes, &report_to);
+        responders.into_iter().for_each(|responder| responder.send(()));
+    }
+
     fn publish(&self, changes: Changes, report_to: &BTreeSet<NodeId>) {
         self.audience.publish(
             self.image.meta.last_log_id.next_index(),
@@ -91,28 +115,21 @@ impl RaftStateMachine<Types> for Machine {
         Ok((self.image.meta.last_log_id, self.image.meta.last_membership.clone()))
     }
 
-    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    async fn apply<S>(&mut self, entries: S) -> io::Result<()>
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
-        let (mut changes, mut report_to, mut responders) = (Changes::default(), BTreeSet::new(), Vec::new());
-        while let Some((entry, responder)) = entries.try_next().await? {
-            let Image { meta, ledger } = &mut self.image;
-            meta.last_log_id = Some(entry.log_id);
-            match entry.payload {
-                EntryPayload::Blank => {}
-                EntryPayload::Normal(request) => {
-                    ledger.apply(entry.log_id.index + 1, &request, &mut changes);
-                    report_to.extend(request.report.then_some(request.origin));
-                }
-                EntryPayload::Membership(membership) => {
-                    meta.last_membership = StoredMembershipOf::<Types>::new(Some(entry.log_id), membership);
-                }
-            }
-            responders.extend(responder);
+        let entries: Vec<_> = entries.try_collect().await?;
+        let is_quick = |(entry, _): &EntryResponder<Types>| match &entry.payload {
+            EntryPayload::Normal(request) => request.command.is_quick_to_apply(&self.image.ledger.state),
+            _ => true,
+        };
+        if entries.len() <= MOST_QUICK_ENTRIES && entries.iter().all(is_quick) {
+            self.apply_all(entries);
+        } else {
+            // Another thread answers the peers meanwhile.
+            block_in_place(|| self.apply_all(entries));
         }
-        self.publish(changes, &report_to);
-        responders.into_iter().for_each(|responder| responder.send(()));
         Ok(())
     }
 
@@ -128,7 +145,7 @@ impl RaftStateMachine<Types> for Machine {
         })
         .await?;
         tracing::info!("caught up with the cluster's metadata from a snapshot");
-        self.publish(Changes::everything(), &BTreeSet::new());
+        block_in_place(|| self.publish(Changes::everything(), &BTreeSet::new()));
         Ok(())
     }
 

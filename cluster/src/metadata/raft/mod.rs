@@ -97,7 +97,7 @@ mod tests {
         }
     }
 
-    #[tokio::test]
+    #[tokio::test(flavor = "multi_thread")]
     async fn storage_passes_the_openraft_suite() {
         Suite::test_all(Fresh).await.unwrap();
     }

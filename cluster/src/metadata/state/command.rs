@@ -5,11 +5,13 @@ use std::collections::BTreeSet;
 use leveret_proto::{NodeId, QueueId};
 use serde::{Deserialize, Serialize};
 
-use super::Traits;
 use super::{
     Binding, ExchangeSpec, Limit, Name, Permissions, Policy, QueueSpec, TopicPermissions, User, VhostDetails,
 };
+use super::{Destination, State, Traits};
 use crate::placement::Step;
+
+const FEW: usize = 16;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
@@ -147,6 +149,34 @@ pub enum Command {
     },
 }
 
+impl Command {
+    /// Whether it is small, and leaves most definitions unread.
+    pub fn is_narrow(&self) -> bool {
+        match self {
+            Self::DeclareQueue { .. }
+            | Self::DeclareExchange { .. }
+            | Self::Bind { .. }
+            | Self::Unbind { .. } => true,
+            Self::AddVhost { .. }
+            | Self::PutUser { .. }
+            | Self::DeleteUser { .. }
+            | Self::SetPermissions { .. } => true,
+            Self::DeleteQueues { queues } => queues.len() <= FEW,
+            Self::Place { steps } => steps.len() <= FEW,
+            _ => false,
+        }
+    }
+
+    pub fn is_quick_to_apply(&self, state: &State) -> bool {
+        let has_many_bindings = |id: &QueueId| {
+            let vhost = state.queues.get(id).and_then(|queue| state.vhosts.get(&queue.vhost));
+            vhost.is_some_and(|vhost| vhost.bindings_to(&Destination::Queue(*id)).nth(FEW).is_some())
+        };
+        self.is_narrow()
+            && !matches!(self, Self::DeleteQueues { queues } if queues.iter().any(has_many_bindings))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
     #[error("the change was based on an outdated state")]
@@ -174,11 +204,13 @@ pub enum Refusal {
 pub struct Changes {
     pub everything: bool,
     pub members: bool,
+    /// One has come or gone.
+    pub vhosts: bool,
     pub queues: BTreeSet<QueueId>,
 }
 
 impl Changes {
     pub fn everything() -> Self {
-        Self { everything: true, members: true, queues: BTreeSet::new() }
+        Self { everything: true, members: true, vhosts: true, queues: BTreeSet::new() }
     }
 }

@@ -65,7 +65,7 @@ impl State {
     /// A refused command changes nothing.
     pub fn apply(&mut self, command: &Command, changes: &mut Changes) -> Result<(), Refusal> {
         match command {
-            Command::Found { user, password_hash, vhost } => self.found(user, password_hash, vhost),
+            Command::Found { user, password_hash, vhost } => self.found(user, password_hash, vhost, changes),
             Command::NodeUp { node, name, boot, traits } => {
                 self.node_up(*node, name, *boot, traits.as_ref(), changes)?
             }
@@ -80,7 +80,7 @@ impl State {
             }
             Command::Forget { node } => self.forget(*node, changes),
             Command::DropOrphans { node } => self.drop_orphans(*node, changes),
-            Command::AddVhost { name } => self.add_vhost(name),
+            Command::AddVhost { name } => self.add_vhost(name, changes),
             Command::DeleteVhost { name } => self.delete_vhost(name, changes)?,
             Command::PutUser { name, user, replace } => self.put_user(name, user, *replace)?,
             Command::DeleteUser { name } => {
@@ -136,9 +136,9 @@ impl State {
         Ok(())
     }
 
-    fn found(&mut self, name: &Name, password_hash: &str, vhost: &Name) {
+    fn found(&mut self, name: &Name, password_hash: &str, vhost: &Name, changes: &mut Changes) {
         if !std::mem::replace(&mut self.founded, true) {
-            self.add_vhost(vhost);
+            self.add_vhost(vhost, changes);
             self.vhosts[vhost].details.description = "Default virtual host".into();
             let user = User {
                 password_hash: password_hash.to_owned(),
@@ -151,12 +151,14 @@ impl State {
         }
     }
 
-    fn add_vhost(&mut self, name: &Name) {
+    fn add_vhost(&mut self, name: &Name, changes: &mut Changes) {
+        changes.vhosts = true;
         self.vhosts.entry(name.clone()).or_insert_with(Vhost::standard);
     }
 
     fn delete_vhost(&mut self, name: &Name, changes: &mut Changes) -> Result<(), Refusal> {
         let vhost = self.vhosts.remove(name).ok_or(Refusal::NoVhost(name.clone()))?;
+        changes.vhosts = true;
         vhost.queues.values().for_each(|queue| self.delete_queue(*queue, changes));
         for (user_name, user) in self.users.clone() {
             if user.permissions.contains_key(name) || user.topic_permissions.contains_key(name) {

@@ -172,3 +172,23 @@ fn names_in_a_topic_pattern_match_as_plain_text() {
     let pattern = pattern.expand(".*{vhost}", "shop").unwrap();
     assert!(pattern.matches("shop..*{vhost}") && !pattern.matches("shop.other-shop"));
 }
+
+#[test]
+fn deleting_a_queue_is_quick_only_while_it_has_few_bindings() {
+    let mut state = cluster();
+    let queue = declare(&mut state, "q", QueueSpec::default(), 1);
+    let deletion = Command::DeleteQueues { queues: vec![queue] };
+    assert!(deletion.is_quick_to_apply(&state));
+    for key in 0..100 {
+        let route = Route {
+            key: key.to_string().into(),
+            destination: Destination::Queue(queue),
+            arguments: <_>::default(),
+        };
+        apply(
+            &mut state,
+            Command::Bind { vhost: "/".into(), binding: Binding { source: "amq.topic".into(), route } },
+        );
+    }
+    assert!(!deletion.is_quick_to_apply(&state));
+}
