@@ -1,9 +1,10 @@
 //! Data folders on loop-mounted ext4, which can lose power, hang and fill up.
 
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use lapin::{ExchangeKind, types::AMQPValue};
+use lapin::types::AMQPValue;
 
 use crate::harness::*;
 use crate::shell;
@@ -104,17 +105,22 @@ fn delayed_message_comes_while_the_disk_hangs() {
     let disk = Disk::under(&mut cluster["n1"]);
     cluster.start_all();
     let client = cluster["n1"].client();
-    let kind = ExchangeKind::Custom("x-delayed-message".into());
-    let arguments = table(&[("x-delayed-type", AMQPValue::LongString("fanout".into()))]);
-    let durable = lapin::options::ExchangeDeclareOptions { durable: true, ..Default::default() };
-    client.channel.exchange_declare("later", kind, durable, arguments).wait().unwrap();
+    client.declare_delayed(&[("x-delayed-type", AMQPValue::LongString("fanout".into()))]).unwrap();
     client.declare("q", &[]);
     client.bind("q", "later", "");
     let mut consumer = client.consume("q");
     let delayed = persistent().with_headers(table(&[("x-delay", AMQPValue::LongInt(900))]));
-    assert!(client.send("later", "", b"due", delayed).unwrap().wait().unwrap().is_ack());
-    disk.run("fsfreeze --freeze $disk");
-    assert_eq!(consumer.next().wait().unwrap().unwrap().data, b"due");
+    // A try counts only if the disk hung before the message was due.
+    let hung_in_time = |_| {
+        let sent = Instant::now();
+        assert!(client.send("later", "", b"due", delayed.clone()).unwrap().wait().unwrap().is_ack());
+        disk.run("fsfreeze --freeze $disk");
+        let in_time = sent.elapsed() < Duration::from_millis(900);
+        assert_eq!(consumer.next().wait().unwrap().unwrap().data, b"due");
+        disk.run("fsfreeze --unfreeze $disk");
+        in_time
+    };
+    assert!((0..10).any(hung_in_time));
 }
 
 #[test]

@@ -1,21 +1,12 @@
 use std::time::{Duration, Instant};
 
-use lapin::ExchangeKind;
-use lapin::options::{BasicNackOptions, BasicRejectOptions, ExchangeDeclareOptions};
+use lapin::options::{BasicNackOptions, BasicRejectOptions};
 
 use super::*;
 
-fn declare_delayed(client: &Client, arguments: &[(&str, AMQPValue)]) -> lapin::Result<()> {
-    let (kind, options) = (
-        ExchangeKind::Custom("x-delayed-message".into()),
-        ExchangeDeclareOptions { durable: true, ..Default::default() },
-    );
-    client.channel.exchange_declare("later", kind, options, table(arguments)).wait()
-}
-
 fn prepare(node: &Node) -> Client {
     let client = node.client();
-    declare_delayed(&client, &[("x-delayed-type", text("topic"))]).unwrap();
+    client.declare_delayed(&[("x-delayed-type", text("topic"))]).unwrap();
     client.declare("q", &[]);
     client
 }
@@ -27,7 +18,7 @@ fn after(ms: u64) -> BasicProperties {
 #[test]
 fn delayed_messages_come_when_due_in_order_and_by_the_bindings_of_that_time() {
     let cluster = Cluster::start(1);
-    let refusal = declare_delayed(&cluster["n1"].client(), &[]).unwrap_err();
+    let refusal = cluster["n1"].client().declare_delayed(&[]).unwrap_err();
     assert!(refusal.to_string().contains("x-delayed-type"), "{refusal}");
     let (client, start) = (prepare(&cluster["n1"]), Instant::now());
     let delays = [3_600_000, 9300, 3000, 3000, 3000, 2000];

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use futures::StreamExt;
 use lapin::message::Delivery;
-use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
+use lapin::options::{BasicConsumeOptions, ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::publisher_confirm::PublisherConfirm;
 use lapin::types::{AMQPValue, FieldTable};
-use lapin::{BasicProperties, Channel, Connection, Consumer};
+use lapin::{BasicProperties, Channel, Connection, Consumer, ExchangeKind};
 
 use super::Wait;
 
@@ -61,6 +61,14 @@ impl Client {
     pub fn declare(&self, queue: &str, arguments: &[(&str, AMQPValue)]) {
         let options = QueueDeclareOptions { durable: true, ..Default::default() };
         self.channel.queue_declare(queue, options, table(arguments)).wait().unwrap();
+    }
+
+    /// The durable delayed exchange `later`.
+    #[track_caller]
+    pub fn declare_delayed(&self, arguments: &[(&str, AMQPValue)]) -> lapin::Result<()> {
+        let kind = ExchangeKind::Custom("x-delayed-message".into());
+        let options = ExchangeDeclareOptions { durable: true, ..Default::default() };
+        self.channel.exchange_declare("later", kind, options, table(arguments)).wait()
     }
 
     #[track_caller]

@@ -6,9 +6,9 @@ use leveret_proto::{NodeId, QueueId};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Binding, ExchangeSpec, Limit, Name, Permissions, Policy, QueueSpec, TopicPermissions, User, VhostDetails,
+    Binding, Destination, ExchangeSpec, Limit, Name, Permissions, Policy, QueueSpec, State, TopicPermissions,
+    Traits, User, VhostDetails,
 };
-use super::{Destination, State, Traits};
 use crate::placement::Step;
 
 const FEW: usize = 16;
