@@ -8,11 +8,11 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use leveret_storage::meta::{DataFolder, LogWrite, MetaLog};
 use openraft::storage::{IOFlushed, RaftLogStorage};
-use openraft::{EntryPayload, LogState, RaftLogReader};
+use openraft::{LogState, RaftLogReader};
 use serde::de::DeserializeOwned;
 use tokio::sync::{oneshot, watch};
 
-use super::{Entry, LogId, Types, Vote};
+use super::{Entry, LogId, Types, Vote, command_of};
 use crate::tasks::lock;
 
 #[derive(Default)]
@@ -119,10 +119,13 @@ impl RaftLogReader<Types> for LogReader {
 
     /// Ends with the first entry that may be large, since the metadata's one thread has to encode them all.
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        let mut entries = self.try_get_log_entries(start..end).await?;
-        let is_wide = |entry: &Entry| matches!(&entry.payload, EntryPayload::Normal(request) if !request.command.is_narrow());
-        entries.truncate(entries.iter().position(is_wide).map_or(usize::MAX, |at| at + 1));
-        Ok(entries)
+        let is_wide = |entry| command_of(entry).is_some_and(|command| !command.is_narrow());
+        let end = {
+            let contents = lock(&self.0);
+            let mut entries = contents.entries.range(start..end.max(start));
+            entries.find(|(_, entry)| is_wide(entry)).map_or(end, |(index, _)| index + 1)
+        };
+        self.try_get_log_entries(start..end).await
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use futures::{Stream, TryStreamExt};
@@ -13,12 +14,15 @@ use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder};
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 
-use super::{LogId, Snapshot, Types, blocking};
+use super::{LogId, Snapshot, Types, blocking, command_of};
 use crate::metadata::ledger::Ledger;
-use crate::metadata::state::Changes;
+use crate::metadata::state::{Changes, Command};
 use crate::tasks::lock;
 
 const MOST_QUICK_ENTRIES: usize = 256;
+/// A snapshot waits for an entry for each so many bytes of the last one. An entry's share of the cost then stays
+/// the same however many definitions there are.
+const SNAPSHOT_BYTES_PER_ENTRY: u64 = 1000;
 
 /// Is shown the ledger after each batch of entries.
 pub(in crate::metadata) trait Audience: Send + Sync + 'static {
@@ -45,14 +49,20 @@ pub(super) fn parse_snapshot(text: String) -> io::Result<Snapshot> {
 struct SnapshotFile {
     file: CheckedFile,
     last: Option<LogId>,
+    next_due: Arc<AtomicU64>,
 }
 
 impl SnapshotFile {
+    fn note(&mut self, last: Option<LogId>, bytes: usize) {
+        self.last = last;
+        self.next_due.store(last.next_index() + bytes as u64 / SNAPSHOT_BYTES_PER_ENTRY, Ordering::Relaxed);
+    }
+
     /// A snapshot that was being built while a newer one was installed must not replace it.
     fn save(&mut self, last: Option<LogId>, text: &str) -> io::Result<()> {
         if last >= self.last {
             self.file.replace(text.as_bytes())?;
-            self.last = last;
+            self.note(last, text.len());
         }
         Ok(())
     }
@@ -61,17 +71,23 @@ impl SnapshotFile {
 pub(in crate::metadata) struct Machine {
     image: Image,
     snapshot: Arc<Mutex<SnapshotFile>>,
+    /// A count of entries. It is apart from the file, whose lock is held throughout a write.
+    next_snapshot_due: Arc<AtomicU64>,
     audience: Arc<dyn Audience>,
 }
 
 impl Machine {
     pub fn open(file: CheckedFile, audience: Arc<dyn Audience>) -> io::Result<Self> {
-        let image: Image = match file.read()? {
-            Some(bytes) => serde_json::from_slice(&bytes).map_err(|error| file.damaged(error))?,
-            None => Image::default(),
+        let (image, bytes): (Image, _) = match file.read()? {
+            Some(bytes) => {
+                (serde_json::from_slice(&bytes).map_err(|error| file.damaged(error))?, bytes.len())
+            }
+            None => Default::default(),
         };
-        let snapshot = Arc::new(Mutex::new(SnapshotFile { file, last: image.meta.last_log_id }));
-        let machine = Self { image, snapshot, audience };
+        let next_snapshot_due = Arc::<AtomicU64>::default();
+        let mut snapshot = SnapshotFile { file, last: None, next_due: next_snapshot_due.clone() };
+        snapshot.note(image.meta.last_log_id, bytes);
+        let machine = Self { image, snapshot: Arc::new(snapshot.into()), next_snapshot_due, audience };
         machine.publish(Changes::everything(), &BTreeSet::new());
         Ok(machine)
     }
@@ -120,17 +136,22 @@ impl RaftStateMachine<Types> for Machine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         let entries: Vec<_> = entries.try_collect().await?;
-        let is_quick = |(entry, _): &EntryResponder<Types>| match &entry.payload {
-            EntryPayload::Normal(request) => request.command.is_quick_to_apply(&self.image.ledger.state),
-            _ => true,
-        };
-        if entries.len() <= MOST_QUICK_ENTRIES && entries.iter().all(is_quick) {
+        let is_quick = |command: &Command| command.is_quick_to_apply(&self.image.ledger.state);
+        if entries.len() <= MOST_QUICK_ENTRIES
+            && entries.iter().filter_map(|(entry, _)| command_of(entry)).all(is_quick)
+        {
             self.apply_all(entries);
         } else {
             // Another thread answers the peers meanwhile.
             block_in_place(|| self.apply_all(entries));
         }
         Ok(())
+    }
+
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<Builder> {
+        let is_due =
+            self.image.meta.last_log_id.next_index() >= self.next_snapshot_due.load(Ordering::Relaxed);
+        if force || is_due { Some(self.get_snapshot_builder().await) } else { None }
     }
 
     async fn get_snapshot_builder(&mut self) -> Builder {

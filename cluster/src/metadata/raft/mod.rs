@@ -9,10 +9,11 @@ use std::sync::Arc;
 
 use leveret_proto::NodeId;
 use leveret_storage::meta::DataFolder;
-use openraft::SnapshotPolicy;
 use openraft::type_config::alias;
+use openraft::{EntryPayload, SnapshotPolicy};
 
 use super::ledger::Request;
+use super::state::Command;
 use crate::transport::{Card, Transport};
 use log_store::LogStore;
 pub(super) use log_store::LogWriter;
@@ -66,6 +67,13 @@ fn settings() -> openraft::Config {
     }
 }
 
+fn command_of(entry: &Entry) -> Option<&Command> {
+    match &entry.payload {
+        EntryPayload::Normal(request) => Some(&request.command),
+        EntryPayload::Blank | EntryPayload::Membership(_) => None,
+    }
+}
+
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await?
 }
@@ -74,8 +82,10 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send
 mod tests {
     use std::collections::BTreeSet;
 
-    use openraft::StorageError;
+    use leveret_proto::QueueId;
+    use openraft::storage::{IOFlushed, RaftLogStorage, RaftStateMachine};
     use openraft::testing::log::{StoreBuilder, Suite};
+    use openraft::{RaftLogReader, RaftSnapshotBuilder, StorageError};
     use tempfile::TempDir;
 
     use super::*;
@@ -94,6 +104,55 @@ mod tests {
             let folder = DataFolder::open(root.path()).unwrap();
             let machine = Machine::open(folder.snapshot_file(), Arc::new(Fresh)).unwrap();
             Ok((root, LogStore::open(&folder).unwrap().0, machine))
+        }
+    }
+
+    fn entry(index: u64, command: Command) -> Entry {
+        let request = Request {
+            origin: NodeId(1),
+            boot: 1,
+            sequence: index,
+            floor: index,
+            report: false,
+            command: command.into(),
+        };
+        Entry {
+            log_id: LogId::new(alias::LeaderIdOf::<Types> { term: 1, node_id: NodeId(1) }, index),
+            payload: EntryPayload::Normal(request),
+        }
+    }
+
+    fn deletion(queues: u64) -> Command {
+        Command::DeleteQueues { queues: (0..queues).map(QueueId).collect() }
+    }
+
+    #[tokio::test]
+    async fn batch_for_a_follower_ends_with_its_first_large_entry() {
+        let (_root, mut log, _) = Fresh.build().await.unwrap();
+        let entries = (0..).zip([1, 1, 500, 500, 1, 1]).map(|(index, queues)| entry(index, deletion(queues)));
+        log.append(entries, IOFlushed::noop()).await.unwrap();
+        let mut reader = log.get_log_reader().await;
+        for (start, end, expected) in [(0, 6, 0..3), (0, 2, 0..2), (3, 6, 3..4), (4, 6, 4..6)] {
+            let batch = reader.limited_get_log_entries(start, end).await.unwrap();
+            assert!(batch.iter().map(|entry| entry.log_id.index).eq(expected), "from {start}");
+        }
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn large_state_waits_longer_for_its_next_snapshot_also_after_a_restart() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = DataFolder::open(root.path()).unwrap();
+        let open = || Machine::open(folder.snapshot_file(), Arc::new(Fresh)).unwrap();
+        let apply = async |machine: &mut Machine, index, command| {
+            machine.apply(futures::stream::iter([Ok((entry(index, command), None))])).await.unwrap();
+            machine.try_create_snapshot_builder(false).await
+        };
+        let (mut machine, large) = (open(), Command::AddVhost { name: "v".repeat(100_000).into() });
+        apply(&mut machine, 0, large).await.unwrap().build_snapshot().await.unwrap();
+        for mut machine in [machine, open()] {
+            assert!(apply(&mut machine, 90, deletion(1)).await.is_none());
+            assert!(machine.try_create_snapshot_builder(true).await.is_some());
+            assert!(apply(&mut machine, 110, deletion(1)).await.is_some());
         }
     }
 
