@@ -8,9 +8,8 @@ use prost::{
     DecodeError,
     encoding::{self, DecodeContext, WireType},
 };
-use rangemap::RangeMap;
 
-use crate::Epoch;
+use crate::{Epoch, id_tree::IdTree};
 
 /// Ids sort in delivery order: by priority, highest first, and then by age. They are never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -103,7 +102,7 @@ pub struct IdMap<V: Clone + Eq> {
 #[derive(Clone, Debug)]
 enum Store<V: Clone + Eq> {
     One(IdRange, V),
-    Many(RangeMap<MessageId, V>),
+    Many(IdTree<V>),
 }
 
 impl<V: Clone + Eq> PartialEq for IdMap<V> {
@@ -118,7 +117,7 @@ pub type IdSet = IdMap<()>;
 
 impl<V: Clone + Eq> Default for IdMap<V> {
     fn default() -> Self {
-        Self { store: Store::Many(RangeMap::new()), len: 0 }
+        Self { store: Store::Many(IdTree::default()), len: 0 }
     }
 }
 
@@ -139,7 +138,7 @@ impl<V: Clone + Eq> IdMap<V> {
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = (IdRange, &V)> {
         match &self.store {
             Store::One(range, value) => Either::Left(std::iter::once((*range, value))),
-            Store::Many(map) => Either::Right(map.iter().map(|(range, value)| (IdRange::of(range), value))),
+            Store::Many(tree) => Either::Right(tree.entries()),
         }
     }
 
@@ -149,15 +148,12 @@ impl<V: Clone + Eq> IdMap<V> {
 
     /// The entries that overlap `ids`, cut to it.
     pub fn within(&self, ids: IdRange) -> impl Iterator<Item = (IdRange, &V)> {
-        self.near(ids.span()).filter_map(move |(range, value)| Some((range.overlap(ids)?, value)))
+        self.entries_from(ids.first()).map_while(move |(range, value)| Some((range.overlap(ids)?, value)))
     }
 
     /// The ids from `id` on, in all later series too.
     pub fn ranges_from(&self, id: MessageId) -> impl Iterator<Item = IdRange> {
-        let later = self
-            .near(id..MessageId { series: u64::MAX, index: u64::MAX })
-            .filter(move |(range, _)| range.end() > id);
-        later.map(move |(range, _)| IdRange::of(&(range.first().max(id)..range.end())))
+        self.entries_from(id).map(move |(range, _)| IdRange::of(&(range.first().max(id)..range.end())))
     }
 
     pub fn get(&self, id: MessageId) -> Option<&V> {
@@ -168,14 +164,11 @@ impl<V: Clone + Eq> IdMap<V> {
         self.get(id).is_some()
     }
 
-    /// The entries that overlap `span`, and perhaps one that does not.
-    fn near(&self, span: Range<MessageId>) -> impl Iterator<Item = (IdRange, &V)> {
+    fn entries_from(&self, id: MessageId) -> impl Iterator<Item = (IdRange, &V)> {
         match &self.store {
-            Store::Many(map) if self.len > 0 => {
-                Either::Left(map.overlapping(span).map(|(range, value)| (IdRange::of(range), value)))
-            }
-            Store::Many(_) => Either::Right(None.into_iter()),
-            Store::One(range, value) => Either::Right(Some((*range, value)).into_iter()),
+            Store::Many(tree) if self.len > 0 => Either::Left(tree.entries_from(id)),
+            Store::One(range, value) if range.end() > id => Either::Right(Some((*range, value)).into_iter()),
+            _ => Either::Right(None.into_iter()),
         }
     }
 
@@ -196,42 +189,50 @@ impl<V: Clone + Eq> IdMap<V> {
         if ids.is_empty() {
             return;
         }
-        let (ids, was_empty) = (IdRange::of(&ids.span()), self.is_empty());
-        self.len += ids.count - self.count_within(ids);
+        let ids = IdRange::of(&ids.span());
         match &mut self.store {
-            _ if was_empty => self.store = Store::One(ids, value),
+            _ if self.len == 0 => *self = Self { store: Store::One(ids, value), len: ids.count },
             Store::One(range, old)
                 if *old == value && ids.first() <= range.end() && range.first() <= ids.end() =>
             {
                 *range = IdRange::of(&(range.first().min(ids.first())..range.end().max(ids.end())));
+                self.len = range.count;
             }
-            _ => self.edit_as_many(|map| map.insert(ids.span(), value)),
+            _ => self.len += ids.count - self.edit_as_many(|tree| tree.set(ids, value)),
         }
     }
 
-    fn edit_as_many(&mut self, edit: impl FnOnce(&mut RangeMap<MessageId, V>)) {
-        if let Store::One(range, value) = &self.store {
-            self.store = Store::Many(RangeMap::from([(range.span(), value.clone())]));
+    fn edit_as_many(&mut self, edit: impl FnOnce(&mut IdTree<V>) -> u64) -> u64 {
+        let mut tree = IdTree::default();
+        match &mut self.store {
+            Store::One(range, value) => drop(tree.set(*range, value.clone())),
+            Store::Many(many) => std::mem::swap(many, &mut tree),
         }
-        if let Store::Many(map) = &mut self.store {
-            edit(map);
-            if let (1, Some((range, value))) = (map.len(), map.first_range_value()) {
-                self.store = Store::One(IdRange::of(range), value.clone());
-            }
-        }
+        let count = edit(&mut tree);
+        self.store = match tree.only() {
+            Some((range, value)) => Store::One(range, value.clone()),
+            None => Store::Many(tree),
+        };
+        count
     }
 
     /// Returns how many of the ids were there.
     pub fn remove(&mut self, ids: IdRange) -> u64 {
-        let present = self.count_within(ids);
-        if present == self.len {
+        let present = match &mut self.store {
+            Store::One(range, _) => match range.overlap(ids) {
+                None => return 0,
+                Some(cut) if cut.start == range.start => {
+                    *range = range.skip(cut.count);
+                    cut.count
+                }
+                Some(_) => self.edit_as_many(|tree| tree.remove(ids)),
+            },
+            Store::Many(_) if self.len == 0 => return 0,
+            Store::Many(_) => self.edit_as_many(|tree| tree.remove(ids)),
+        };
+        self.len -= present;
+        if self.len == 0 {
             *self = Self::default();
-        } else if present > 0 {
-            self.len -= present;
-            match &mut self.store {
-                Store::One(range, _) if ids.first() <= range.first() => *range = range.skip(present),
-                _ => self.edit_as_many(|map| map.remove(ids.span())),
-            }
         }
         present
     }
@@ -326,7 +327,7 @@ impl prost::Message for IdSet {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
+    use std::collections::{BTreeMap, BTreeSet};
 
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
     use prost::Message;
@@ -361,6 +362,34 @@ mod tests {
                 prop_assert!(set.ranges().flat_map(members).eq(model.iter().copied()));
             }
             prop_assert_eq!(IdSet::decode(&set.encode_to_vec()[..]).unwrap(), set);
+        }
+
+        #[test]
+        fn map_keeps_each_value_in_as_few_entries_as_can_be(
+            steps in vec((0..3u8, 0..2u64, 0..30u64, 0..9u64), 0..60),
+        ) {
+            let (mut map, mut model) = (IdMap::default(), BTreeMap::new());
+            let spread = |(range, value): (IdRange, &u8)| members(range).zip(std::iter::repeat(*value));
+            for (value, series, start, count) in steps {
+                let range = IdRange { series, start, count };
+                let present = members(range).filter_map(|id| Some((id, *model.get(&id)?)));
+                prop_assert!(map.within(range).flat_map(spread).eq(present));
+                let later = model.range((series, start)..).map(|(id, _)| *id);
+                prop_assert!(map.ranges_from(range.first()).flat_map(members).eq(later));
+                if value == 0 {
+                    map.remove(range);
+                    members(range).for_each(|id| _ = model.remove(&id));
+                } else {
+                    map.set(range, value);
+                    model.extend(spread((range, &value)));
+                }
+                prop_assert_eq!(map.len(), model.len() as u64);
+                prop_assert!(map.entries().flat_map(spread).eq(model.clone()));
+                let starts = model.iter().filter(|((series, index), value)| {
+                    model.get(&(*series, index.wrapping_sub(1))) != Some(value)
+                });
+                prop_assert_eq!(map.entries().count(), starts.count());
+            }
         }
     }
 }

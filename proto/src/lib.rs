@@ -2,6 +2,7 @@
 
 pub mod amqp;
 mod id_set;
+mod id_tree;
 mod ids;
 pub mod message;
 

@@ -53,7 +53,7 @@ impl History {
             };
             counts.insert((kind, old.name.clone()), 0);
         }
-        let joined = state.members.iter().filter(|(id, new)| new.up && !before.members.contains_key(id));
+        let joined = state.members.iter().filter(|(id, new)| new.up && !before.members.contains_key(*id));
         counts.extend(joined.map(|(_, new)| ((Kind::NodeUp, new.name.clone()), 0)));
         for (old, new) in queues.iter().filter_map(|id| before.queues.get(id).zip(state.queues.get(id))) {
             let (old, new) = (&old.placement, &new.placement);

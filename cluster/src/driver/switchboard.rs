@@ -158,7 +158,7 @@ impl Observer for Switchboard {
         let before = std::mem::replace(&mut *lock(&self.state), state.clone());
         let mut queues: Vec<_> = changes.queues.iter().copied().collect();
         if changes.everything {
-            let deleted = before.queues.keys().filter(|queue| !state.queues.contains_key(queue));
+            let deleted = before.queues.keys().filter(|queue| !state.queues.contains_key(*queue));
             queues = deleted.chain(state.queues.keys()).copied().collect();
         }
         let now_ms = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;

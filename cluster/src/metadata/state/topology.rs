@@ -27,7 +27,7 @@ pub struct Vhost {
     #[serde(default)]
     pub tracing: bool,
     /// Every binding again, by destination, so that deleting a queue need not search the exchanges.
-    inbound: OrdSet<(Destination, Option<Binding>)>,
+    inbound: OrdSet<(Destination, Option<Arc<Binding>>)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -110,11 +110,10 @@ impl Exchange {
     }
 
     pub fn add_route(&mut self, route: Route) {
-        if self.spec.matching() == ExchangeKind::Headers && !self.routes.contains(&route) {
+        if self.routes.insert(route.clone()).is_none() && self.spec.matching() == ExchangeKind::Headers {
             self.by_headers.insert(&route);
         }
         self.by_weight.clear();
-        self.routes.insert(route);
     }
 
     fn remove_route(&mut self, route: &Route) -> bool {
@@ -174,7 +173,7 @@ impl Vhost {
 
     pub fn bindings_to(&self, destination: &Destination) -> impl Iterator<Item = &Binding> {
         let from = self.inbound.range((destination.clone(), None)..);
-        from.take_while(move |(to, _)| to == destination).filter_map(|(_, binding)| binding.as_ref())
+        from.take_while(move |(to, _)| to == destination).filter_map(|(_, binding)| binding.as_deref())
     }
 
     pub(super) fn declare_exchange(&mut self, name: &Name, spec: &ExchangeSpec) -> &mut Exchange {
@@ -245,6 +244,6 @@ impl Vhost {
     }
 }
 
-fn inbound_entry(binding: Binding) -> (Destination, Option<Binding>) {
-    (binding.route.destination.clone(), Some(binding))
+fn inbound_entry(binding: Binding) -> (Destination, Option<Arc<Binding>>) {
+    (binding.route.destination.clone(), Some(binding.into()))
 }
