@@ -83,7 +83,7 @@ impl Batcher {
             .checked_sub(1)
             .filter(takes)
             .or_else(|| self.last.get(&lane).copied().filter(takes));
-        let at = at.unwrap_or_else(|| self.open(sender, targets, class));
+        let at = at.unwrap_or_else(|| self.open(sender, targets, class, message.packed_len()));
         let group = &mut self.groups[at];
         message.pack(&mut group.data);
         group.count += 1;
@@ -95,7 +95,7 @@ impl Batcher {
         }
     }
 
-    fn open(&mut self, sender: u64, targets: &Arc<Targets>, class: Class) -> usize {
+    fn open(&mut self, sender: u64, targets: &Arc<Targets>, class: Class, bytes: usize) -> usize {
         let at = self.groups.len();
         for target in &targets.queues {
             if let Some(earlier) =
@@ -104,7 +104,7 @@ impl Batcher {
                 self.groups[earlier].open = false;
             }
         }
-        let data = Vec::with_capacity(std::mem::take(&mut self.usual_bytes));
+        let data = Vec::with_capacity(std::mem::take(&mut self.usual_bytes).max(bytes));
         self.groups.push(Group {
             sender,
             targets: targets.clone(),

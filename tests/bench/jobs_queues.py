@@ -136,7 +136,7 @@ def route(stage: Stage, kind: str, bindings: list[tuple[str, wire.Table | None]]
     with stage.timed("bindings made", len(bindings)):
         client.bind("x", [(queues[index % 10], *binding) for index, binding in enumerate(bindings)])
     client.select_confirms()
-    with stage.timed("messages routed", count := 20_000):
+    with stage.timed("messages routed", count := max(20_000, 2 * len(bindings))):
         client.stream(pool, count)
     rig.wait_for("the messages", lambda: sum(map(client.depth, queues)) == count)
     stage.time_listing("bindings listed over HTTP", len(bindings), lambda: stage.manage("bindings"))
