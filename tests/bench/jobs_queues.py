@@ -99,9 +99,11 @@ def deep(stage: Stage, count: int) -> None:
             stage.ctl("move_messages", "q", "target")
         await_depth(client, "target", count)
     for label, name in [("purged", wire.PURGE), ("deleted", wire.DELETE)]:
-        stage.backlog(label, count)
-        with stage.timed(label, count, aftermath_seconds=3):
-            client.call(name, wire.named(label) + bytes(1))
+        # One call takes about a millisecond, which any hiccup of the machine would outweigh.
+        for number in stage.rounds(label, 5 if count < 1_000_000 else 1):
+            stage.backlog(queue := f"{label}-{number}", count)
+            with stage.timed(label, count, aftermath_seconds=3):
+                client.call(name, wire.named(queue) + bytes(1))
 
 
 def delays(stage: Stage, count: int) -> None:

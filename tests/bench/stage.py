@@ -85,13 +85,20 @@ class Stage:
 
     def time_listing(self, label: str, count: int, call: Callable[[], object]) -> None:
         """The median of three, each after a pause that lets any cache go stale."""
-        timings = []
-        for _ in range(3):
+        for _ in self.rounds(label, 3):
             time.sleep(0.3)
             with self.timed(label, count):
                 call()
+
+    def rounds(self, label: str, count: int) -> Iterator[int]:
+        """Each round times the label once. The median stands, with the longest stall of all."""
+        timings = []
+        for number in range(count):
+            yield number
             timings.append(self.timings[label])
-        self.timings[label] = sorted(timings, key=lambda timing: timing.seconds)[1]
+        stalls = [timing.stall_ms for timing in timings if timing.stall_ms is not None]
+        median = sorted(timings, key=lambda timing: timing.seconds)[count // 2]
+        self.timings[label] = replace(median, stall_ms=max(stalls, default=None))
 
     def connect(self, channels: int = 1) -> wire.Connection:
         return wire.Connection(self.cluster, channels=channels)
