@@ -4,6 +4,7 @@ mod client;
 pub mod history;
 mod journal_thread;
 mod outlet;
+mod pacer;
 mod relay;
 mod report;
 mod shard_task;

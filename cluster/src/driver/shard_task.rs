@@ -11,7 +11,12 @@ use tokio::{
 };
 use tracing::{debug, error};
 
-use super::{Cluster, journal_thread::Job, outlet::Outlet};
+use super::{
+    Cluster,
+    journal_thread::Job,
+    outlet::Outlet,
+    pacer::{COMMANDS_PER_TURN, Pacer},
+};
 use crate::{
     context::{Context, DeadLetters, Effects, Memory, Now, Read},
     figures::QueueReport,
@@ -21,6 +26,8 @@ use crate::{
 };
 
 const INPUTS_PER_TURN: usize = 256;
+/// A thread for each of thousands of reads would take the cores from the workers.
+const READERS_PER_TURN: usize = 4;
 const STEPS_PER_ENTRY: usize = 1024;
 const IDLE: Duration = Duration::from_secs(3600);
 
@@ -60,16 +67,23 @@ impl ShardTask {
         let mut shard =
             Shard::new(Context::new(self.cluster.node, self.cluster.boot, budget, self.now()), recovered);
         let (mut messages, mut timer) = (Vec::new(), std::pin::pin!(sleep_until(self.started)));
+        let mut pacer = Pacer::default();
         loop {
+            if !pacer.is_empty() {
+                // The last turn's frames and events leave meanwhile.
+                tokio::task::yield_now().await;
+            }
             tokio::select! {
                 biased;
                 _ = inbox.recv_many(&mut messages, INPUTS_PER_TURN) => {}
                 () = &mut timer => timer.as_mut().reset(Instant::now() + IDLE),
+                () = std::future::ready(()), if !pacer.is_empty() => {}
             }
             shard.begin_turn(self.now());
             let (mut stop, mut reporting) = (None, Vec::new());
             for message in messages.drain(..) {
-                shard.handle(match message {
+                let input = match message {
+                    Message::Input(Input::Commands(port, commands)) => pacer.admit(port, commands),
                     Message::Input(input) => input,
                     Message::LinkUp(node, sender) => {
                         self.links.insert(node, Outlet::new(sender, self.index as u32));
@@ -81,10 +95,13 @@ impl ShardTask {
                     }
                     Message::Stop(done) => {
                         stop = Some(done);
+                        pacer.release(usize::MAX).into_iter().for_each(|input| shard.handle(input));
                         Input::Stop
                     }
-                });
+                };
+                shard.handle(input);
             }
+            pacer.release(COMMANDS_PER_TURN).into_iter().for_each(|input| shard.handle(input));
             self.carry_out(shard.finish_turn());
             reporting.into_iter().for_each(|asker| drop(asker.send(shard.reports())));
             if let Some(done) = stop {
@@ -115,7 +132,9 @@ impl ShardTask {
                 outlet.send(frames);
             }
         }
-        reads.into_iter().for_each(|read| self.read(read));
+        reads
+            .chunks(reads.len().div_ceil(READERS_PER_TURN).max(1))
+            .for_each(|reads| self.read(reads.to_vec()));
         dead_letters.into_iter().for_each(|letters| drop(self.dead_letters.send(letters)));
         steps
             .chunks(STEPS_PER_ENTRY)
@@ -135,16 +154,25 @@ impl ShardTask {
         });
     }
 
-    fn read(&self, read: Read) {
+    /// One after another, on a thread that may block.
+    fn read(&self, mut reads: Vec<Read>) {
         let (index, reader, switchboard) =
             (self.index, self.reader.clone(), self.cluster.switchboard.clone());
+        let must_repeat = move |read: &Read| {
+            let loaded = reader.read(read.queue, &read.ids, read.max_bytes);
+            loaded
+                .map(|loaded| switchboard.tell(index, Input::Loaded(read.clone(), loaded)))
+                .inspect_err(|error| error!(%error, "cannot read the journal: trying again"))
+                .is_err()
+        };
         self.cluster.tasks.spawn(async move {
             loop {
-                let (reader, Read { queue, ids, max_bytes, .. }) = (reader.clone(), read.clone());
-                match tokio::task::spawn_blocking(move || reader.read(queue, &ids, max_bytes)).await {
-                    Ok(Ok(loaded)) => return switchboard.tell(index, Input::Loaded(read, loaded)),
-                    Ok(Err(error)) => error!(%error, "cannot read the journal: trying again"),
-                    Err(_) => return,
+                let must_repeat = must_repeat.clone();
+                match tokio::task::spawn_blocking(|| Vec::from_iter(reads.into_iter().filter(must_repeat)))
+                    .await
+                {
+                    Ok(failed) if !failed.is_empty() => reads = failed,
+                    _ => return,
                 }
                 sleep(Duration::from_secs(1)).await;
             }
