@@ -16,6 +16,8 @@ everywhere! {
     commit_beyond_the_window_is_whole_even_if_the_client_leaves,
     scattered_acks_leave_exactly_the_rest,
     cancel_does_not_overtake_earlier_publishes,
+    thousands_of_separate_publishes_are_not_overtaken,
+    closing_thousands_of_consumers_counts_as_one_return,
     shared_prefetch_spans_queues_and_grows_while_consuming,
     shared_prefetch_is_filled_without_any_ack,
     full_channel_holds_back_auto_ack_consumers_too,
@@ -118,6 +120,31 @@ fn scattered_acks_leave_exactly_the_rest(login: &Login) {
     assert_eq!(client.ready("q"), 20_000);
     client.consume("q", table! {});
     (1..40_000).step_by(2).for_each(|number| assert_eq!(client.delivery().text(), number.to_string()));
+}
+
+fn thousands_of_separate_publishes_are_not_overtaken(login: &Login) {
+    let mut client = login.connect();
+    client.declare("q", table! {});
+    // Neighbours that differ in persistence cannot share a publish.
+    let (kinds, numbers) =
+        ([persistent(), Properties::default()], (0..5000).map(|number| number.to_string()));
+    let frames = |(number, kind): (String, _)| client.publish_frames(("", "q"), kind, number.as_bytes());
+    let frames: Vec<_> = numbers.clone().zip(kinds.iter().cycle()).flat_map(frames).collect();
+    client.send_bytes(&frames);
+    assert_eq!(client.ready("q"), 5000);
+    client.consume("q", table! {});
+    numbers.for_each(|number| assert_eq!(client.delivery().text(), number));
+}
+
+fn closing_thousands_of_consumers_counts_as_one_return(login: &Login) {
+    let mut client = login.connect();
+    client.declare("q", table! {"x-delivery-limit": 1});
+    (0..1200).for_each(|tag| drop(client.call(&consume("q", &tag.to_string(), false, table! {}))));
+    // These stay in memory, so that they could be delivered again at once.
+    client.send_bytes(&client.publish_frames(("", "q"), &Properties::default(), b"transient").repeat(1200));
+    (0..1200).for_each(|_| drop(client.delivery()));
+    client.renew_channel();
+    assert_eq!(client.ready("q"), 1200);
 }
 
 fn cancel_does_not_overtake_earlier_publishes(login: &Login) {

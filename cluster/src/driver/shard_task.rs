@@ -1,12 +1,15 @@
 //! The loop around one shard: take all waiting inputs, then carry out their effects in batches.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use leveret_proto::NodeId;
 use leveret_storage::{Reader, Recovered};
 use rustc_hash::FxHashMap;
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{Semaphore, mpsc, oneshot},
     time::{Instant, sleep, sleep_until},
 };
 use tracing::{debug, error};
@@ -15,7 +18,7 @@ use super::{
     Cluster,
     journal_thread::Job,
     outlet::Outlet,
-    pacer::{COMMANDS_PER_TURN, Pacer},
+    pacer::{PUBLISHES_PER_TURN, Pacer},
 };
 use crate::{
     context::{Context, DeadLetters, Effects, Memory, Now, Read},
@@ -27,7 +30,7 @@ use crate::{
 
 const INPUTS_PER_TURN: usize = 256;
 /// A thread for each of thousands of reads would take the cores from the workers.
-const READERS_PER_TURN: usize = 4;
+const READS_AT_ONCE: usize = 16;
 const STEPS_PER_ENTRY: usize = 1024;
 const IDLE: Duration = Duration::from_secs(3600);
 
@@ -42,6 +45,7 @@ pub struct ShardTask {
     index: usize,
     cluster: Cluster,
     reader: Reader,
+    reading: Arc<Semaphore>,
     dead_letters: mpsc::UnboundedSender<DeadLetters>,
     /// A link's sender comes with its `LinkUp`, so nothing meant for an earlier link is sent on it.
     links: FxHashMap<NodeId, Outlet>,
@@ -55,7 +59,16 @@ impl ShardTask {
         reader: Reader,
         dead_letters: mpsc::UnboundedSender<DeadLetters>,
     ) -> Self {
-        Self { index, cluster, reader, dead_letters, links: FxHashMap::default(), started: Instant::now() }
+        let reading = Semaphore::new(READS_AT_ONCE).into();
+        Self {
+            index,
+            cluster,
+            reader,
+            reading,
+            dead_letters,
+            links: FxHashMap::default(),
+            started: Instant::now(),
+        }
     }
 
     pub async fn run(
@@ -83,7 +96,10 @@ impl ShardTask {
             let (mut stop, mut reporting) = (None, Vec::new());
             for message in messages.drain(..) {
                 let input = match message {
-                    Message::Input(Input::Commands(port, commands)) => pacer.admit(port, commands),
+                    Message::Input(Input::Commands(port, commands)) => {
+                        pacer.admit(port, commands, |input| shard.handle(input));
+                        continue;
+                    }
                     Message::Input(input) => input,
                     Message::LinkUp(node, sender) => {
                         self.links.insert(node, Outlet::new(sender, self.index as u32));
@@ -95,13 +111,13 @@ impl ShardTask {
                     }
                     Message::Stop(done) => {
                         stop = Some(done);
-                        pacer.release(usize::MAX).into_iter().for_each(|input| shard.handle(input));
+                        pacer.release(usize::MAX, |input| shard.handle(input));
                         Input::Stop
                     }
                 };
                 shard.handle(input);
             }
-            pacer.release(COMMANDS_PER_TURN).into_iter().for_each(|input| shard.handle(input));
+            pacer.release(PUBLISHES_PER_TURN, |input| shard.handle(input));
             self.carry_out(shard.finish_turn());
             reporting.into_iter().for_each(|asker| drop(asker.send(shard.reports())));
             if let Some(done) = stop {
@@ -132,9 +148,7 @@ impl ShardTask {
                 outlet.send(frames);
             }
         }
-        reads
-            .chunks(reads.len().div_ceil(READERS_PER_TURN).max(1))
-            .for_each(|reads| self.read(reads.to_vec()));
+        reads.into_iter().for_each(|read| self.read(read));
         dead_letters.into_iter().for_each(|letters| drop(self.dead_letters.send(letters)));
         steps
             .chunks(STEPS_PER_ENTRY)
@@ -154,26 +168,19 @@ impl ShardTask {
         });
     }
 
-    /// One after another, on a thread that may block.
-    fn read(&self, mut reads: Vec<Read>) {
-        let (index, reader, switchboard) =
-            (self.index, self.reader.clone(), self.cluster.switchboard.clone());
-        let must_repeat = move |read: &Read| {
-            let loaded = reader.read(read.queue, &read.ids, read.max_bytes);
-            loaded
-                .map(|loaded| switchboard.tell(index, Input::Loaded(read.clone(), loaded)))
-                .inspect_err(|error| error!(%error, "cannot read the journal: trying again"))
-                .is_err()
-        };
+    fn read(&self, read: Read) {
+        let (index, reader, reading, switchboard) =
+            (self.index, self.reader.clone(), self.reading.clone(), self.cluster.switchboard.clone());
         self.cluster.tasks.spawn(async move {
             loop {
-                let must_repeat = must_repeat.clone();
-                match tokio::task::spawn_blocking(|| Vec::from_iter(reads.into_iter().filter(must_repeat)))
-                    .await
-                {
-                    Ok(failed) if !failed.is_empty() => reads = failed,
-                    _ => return,
+                let (reader, Read { queue, ids, max_bytes, .. }) = (reader.clone(), read.clone());
+                let turn = reading.acquire().await;
+                match tokio::task::spawn_blocking(move || reader.read(queue, &ids, max_bytes)).await {
+                    Ok(Ok(loaded)) => return switchboard.tell(index, Input::Loaded(read, loaded)),
+                    Ok(Err(error)) => error!(%error, "cannot read the journal: trying again"),
+                    Err(_) => return,
                 }
+                drop(turn);
                 sleep(Duration::from_secs(1)).await;
             }
         });
