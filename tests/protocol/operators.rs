@@ -134,8 +134,9 @@ fn stopped_application_releases_everything_and_starts_again_with_its_messages() 
         eventually("no file or link is left open", || {
             let open = node.descriptors();
             let sockets = open.iter().filter(|target| target.to_string_lossy().starts_with("socket:"));
-            // The HTTP listener, and tokio's pair for signals.
+            // The HTTP listener, tokio's pair for signals, and a copy of one end for each of the two runtimes.
             !open.iter().any(|target| target.starts_with(&node.data_dir))
+                && sockets.clone().count() <= 5
                 && std::collections::HashSet::<_>::from_iter(sockets).len() <= 3
         });
         node.ctl(&["start_app"]).success();

@@ -52,20 +52,15 @@ fn frozen_node_is_down_within_two_seconds_and_blames_nobody_when_it_thaws() {
 #[test]
 fn metadata_goes_on_while_workers_are_busy_but_not_once_they_hang() {
     let cluster = Cluster::running(3);
-    let goes_on = |round: u32| {
-        let [leader, second, _] = cluster.roles().map(|index| &cluster[index]);
-        let (busy, name) = (block(&leader.runtime), format!("meanwhile-{round}"));
-        second.add_vhost(&name);
-        let went_on = leader.has_vhost(&name) && second.sees_up(leader.id);
+    let [leader, second, _] = cluster.roles().map(|index| &cluster[index]);
+    let busy = block(&leader.runtime);
+    second.add_vhost("meanwhile");
+    assert!(leader.has_vhost("meanwhile") && second.sees_up(leader.id));
 
-        eventually("the others see it down", || !second.sees_up(leader.id));
-        drop(busy);
-        cluster.settle();
-        leader.add_vhost(&format!("after-{round}"));
-        went_on
-    };
-    // Busy workers count as hung after a second, which a stall of the disk can use up.
-    assert!((0..3).any(goes_on));
+    eventually("the others see it down", || !second.sees_up(leader.id));
+    drop(busy);
+    cluster.settle();
+    leader.add_vhost("after");
 }
 
 #[test]
