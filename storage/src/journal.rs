@@ -282,7 +282,12 @@ impl ActiveFile {
         let mut encoder = Encoder::new(salt, 0);
         encoder.file_header();
         encoder.record(&mut Record { kind: Some(Kind::Checkpoint(checkpoint)), ..Record::default() });
-        let spare = spare.unwrap_or_else(|| format!("{SPARE_PREFIX}{number}"));
+        let spare = spare.unwrap_or_else(|| {
+            // Otherwise a backlog that keeps growing and shrinking could make files faster than they are deleted.
+            let name = format!("{SPARE_PREFIX}{number}");
+            reader.disk.reuse_removed(&name, 2 * file_bytes);
+            name
+        });
         let mut file = reader.disk.create(&spare)?;
         file.write(0, &encoder.parts())?;
         file.sync()?;

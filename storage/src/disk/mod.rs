@@ -11,7 +11,7 @@ use std::{
 };
 
 pub use simulated::SimulatedDisk;
-use trash::Trash;
+use trash::{Activity, Trash};
 
 pub trait Disk: Send + Sync {
     fn list(&self) -> io::Result<Vec<String>>;
@@ -20,6 +20,8 @@ pub trait Disk: Send + Sync {
     fn create(&self, name: &str) -> io::Result<Box<dyn File>>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
+    /// May bring back a removed file of at most that size under this name, to be written over.
+    fn reuse_removed(&self, _name: &str, _most_bytes: u64) {}
     /// Makes the files' names durable.
     fn sync(&self) -> io::Result<()>;
 }
@@ -52,7 +54,8 @@ impl Folder {
 
     fn open_file(&self, name: &str, create: bool) -> io::Result<Box<dyn File>> {
         let mut options = fs::File::options();
-        Ok(Box::new(options.read(true).write(true).create(create).mode(0o600).open(self.path.join(name))?))
+        let file = options.read(true).write(true).create(create).mode(0o600).open(self.path.join(name))?;
+        Ok(Box::new(FolderFile { file, activity: self.trash.activity() }))
     }
 }
 
@@ -77,26 +80,36 @@ impl Disk for Folder {
         self.trash.take(name)
     }
 
+    fn reuse_removed(&self, name: &str, most_bytes: u64) {
+        self.trash.give_back(name, most_bytes);
+    }
+
     fn sync(&self) -> io::Result<()> {
         fs::File::open(&self.path)?.sync_all()
     }
 }
 
-impl File for fs::File {
+struct FolderFile {
+    file: fs::File,
+    activity: Activity,
+}
+
+impl File for FolderFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.metadata()?.len())
+        Ok(self.file.metadata()?.len())
     }
 
     fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        self.read_exact_at(&mut bytes, offset)?;
+        self.activity.note();
+        self.file.read_exact_at(&mut bytes, offset)?;
         Ok(bytes)
     }
 
     #[cfg(target_os = "linux")]
     fn expect_read(&self, offset: u64, length: u64) {
         _ = rustix::fs::fadvise(
-            self,
+            &self.file,
             offset,
             std::num::NonZeroU64::new(length.max(1)),
             rustix::fs::Advice::WillNeed,
@@ -104,15 +117,16 @@ impl File for fs::File {
     }
 
     fn write(&mut self, offset: u64, parts: &[&[u8]]) -> io::Result<()> {
+        self.activity.note();
         if let [only] = parts {
-            return self.write_all_at(only, offset);
+            return self.file.write_all_at(only, offset);
         }
-        self.seek(SeekFrom::Start(offset))?;
+        self.file.seek(SeekFrom::Start(offset))?;
         let mut slices: Vec<_> =
             parts.iter().filter(|part| !part.is_empty()).map(|part| IoSlice::new(part)).collect();
         let mut rest = &mut slices[..];
         while !rest.is_empty() {
-            match self.write_vectored(rest) {
+            match self.file.write_vectored(rest) {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Ok(written) => IoSlice::advance_slices(&mut rest, written),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -127,11 +141,16 @@ impl File for fs::File {
     fn expect_sync(&self) {
         #[allow(unsafe_code, reason = "the call takes no pointer, and the descriptor is open")]
         unsafe {
-            libc::sync_file_range(std::os::fd::AsRawFd::as_raw_fd(self), 0, 0, libc::SYNC_FILE_RANGE_WRITE);
+            libc::sync_file_range(
+                std::os::fd::AsRawFd::as_raw_fd(&self.file),
+                0,
+                0,
+                libc::SYNC_FILE_RANGE_WRITE,
+            );
         }
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.sync_data()
+        self.file.sync_data()
     }
 }
