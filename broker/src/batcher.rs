@@ -18,8 +18,10 @@ pub struct Batcher {
     groups: Vec<Group>,
     /// The last group for each priority of each queue. Only that one may grow.
     last: FxHashMap<(QueueId, u8), usize>,
-    /// Room for the next batch's first group. A steady publisher's batches are alike.
-    usual_bytes: usize,
+    /// Whether the last batch's messages all went the same way. The next one's then usually do too.
+    was_uniform: bool,
+    /// How much of the expected bytes no group has made room for.
+    expected_bytes: usize,
     messages: usize,
     bytes: usize,
 }
@@ -50,6 +52,10 @@ impl From<&Properties<'_>> for Class {
 
 impl Group {
     pub fn take_publish(&mut self) -> Publish {
+        // Memory budgets count a run by its length.
+        if self.data.len() < self.data.capacity() / 2 {
+            self.data.shrink_to_fit();
+        }
         let (data, Class { persistent, priority }) = (std::mem::take(&mut self.data).into(), self.class);
         Publish { data, count: self.count, persistent, priority: priority.into(), ..Publish::default() }
     }
@@ -63,6 +69,11 @@ impl Group {
 }
 
 impl Batcher {
+    /// Up to this much is about to be pushed. A group that has its room from the start is not copied as it grows.
+    pub fn expect(&mut self, bytes: usize) {
+        self.expected_bytes = if self.was_uniform { bytes } else { 0 };
+    }
+
     pub fn push(
         &mut self,
         (sender, number): (u64, Option<u64>),
@@ -104,7 +115,8 @@ impl Batcher {
                 self.groups[earlier].open = false;
             }
         }
-        let data = Vec::with_capacity(std::mem::take(&mut self.usual_bytes).max(bytes));
+        let data = Vec::with_capacity(self.expected_bytes.min(GROUP_BYTES).max(bytes));
+        self.expected_bytes = self.expected_bytes.saturating_sub(data.capacity());
         self.groups.push(Group {
             sender,
             targets: targets.clone(),
@@ -126,12 +138,11 @@ impl Batcher {
 
     /// The groups, in the order in which they have to be sent.
     pub fn drain(&mut self) -> impl Iterator<Item = Group> {
-        if let [first] | [first, _] = &self.groups[..] {
-            // A message more would otherwise have all of them copied.
-            self.usual_bytes = (first.data.len() * 9 / 8).min(GROUP_BYTES);
+        if !self.groups.is_empty() {
+            self.was_uniform = self.last.len() == self.groups[0].targets.queues.len();
         }
         self.last.clear();
-        (self.messages, self.bytes) = (0, 0);
+        (self.messages, self.bytes, self.expected_bytes) = (0, 0, 0);
         self.groups.drain(..)
     }
 }

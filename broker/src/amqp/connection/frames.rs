@@ -28,6 +28,7 @@ impl Connection {
             self.held_frame_bytes -= held.len();
             self.frames(&held, true);
         }
+        self.session.batcher.expect(input.len());
         self.frames(input, false)
     }
 
