@@ -78,7 +78,7 @@ impl IdRange {
         (!common.is_empty()).then(|| Self::of(&common))
     }
 
-    fn of(range: &Range<MessageId>) -> Self {
+    pub(crate) fn of(range: &Range<MessageId>) -> Self {
         Self {
             series: range.start.series,
             start: range.start.index,

@@ -25,7 +25,7 @@ fn after(id: MessageId) -> (Bound<MessageId>, Bound<MessageId>) {
 }
 
 fn range(start: u64, end: MessageId) -> IdRange {
-    IdRange { series: end.series, start, count: end.index - start }
+    IdRange::of(&(MessageId { index: start, ..end }..end))
 }
 
 impl<V: Clone + Eq> IdTree<V> {

@@ -119,13 +119,14 @@ impl RaftLogReader<Types> for LogReader {
 
     /// Ends with the first entry that may be large, since the metadata's one thread has to encode them all.
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        let is_wide = |entry| command_of(entry).is_some_and(|command| !command.is_narrow());
-        let end = {
-            let contents = lock(&self.0);
-            let mut entries = contents.entries.range(start..end.max(start));
-            entries.find(|(_, entry)| is_wide(entry)).map_or(end, |(index, _)| index + 1)
-        };
-        self.try_get_log_entries(start..end).await
+        let mut batch = Vec::new();
+        for (_, entry) in lock(&self.0).entries.range(start..end.max(start)) {
+            batch.push(entry.clone());
+            if command_of(entry).is_some_and(|command| !command.is_narrow()) {
+                break;
+            }
+        }
+        Ok(batch)
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
