@@ -115,7 +115,8 @@ impl Batcher {
                 self.groups[earlier].open = false;
             }
         }
-        let data = Vec::with_capacity(self.expected_bytes.min(GROUP_BYTES).max(bytes));
+        let room = if 2 * bytes <= GROUP_BYTES { self.expected_bytes.min(GROUP_BYTES) } else { 0 };
+        let data = Vec::with_capacity(room.max(bytes));
         self.expected_bytes = self.expected_bytes.saturating_sub(data.capacity());
         self.groups.push(Group {
             sender,
@@ -165,6 +166,26 @@ mod tests {
             );
         }
         batcher.drain().map(|group| group.numbers.into_iter().flatten().collect()).collect()
+    }
+
+    #[test]
+    fn steady_publishers_groups_have_their_room_at_once_and_keep_little_slack() {
+        let targets = Arc::new(Targets {
+            queues: [Target { queue: QueueId(1), max_priority: 0 }].into_iter().collect(),
+            by_headers: false,
+        });
+        let mut batcher = Batcher::default();
+        let mut room_and_kept = |bytes| {
+            let (message, class) = (
+                Message { body: &vec![0; bytes], ..Message::default() },
+                Class { persistent: true, priority: 0 },
+            );
+            batcher.expect(GROUP_BYTES);
+            batcher.push((1, None), &targets, class, &message);
+            let mut group = batcher.drain().next().unwrap();
+            (group.data.capacity() / 1000, Vec::from(group.take_publish().data).capacity() / 1000)
+        };
+        assert_eq!([1000, 1000, 140_000].map(&mut room_and_kept), [(1, 1), (262, 1), (140, 140)]);
     }
 
     #[test]

@@ -285,7 +285,7 @@ impl ActiveFile {
         let spare = spare.unwrap_or_else(|| {
             // Otherwise a backlog that keeps growing and shrinking could make files faster than they are deleted.
             let name = format!("{SPARE_PREFIX}{number}");
-            reader.disk.reuse_removed(&name, 2 * file_bytes);
+            reader.disk.reuse_removed(&name);
             name
         });
         let mut file = reader.disk.create(&spare)?;

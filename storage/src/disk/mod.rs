@@ -1,5 +1,6 @@
 //! The folder that the journal lives in: a real one, or a simulated one whose power can be cut.
 
+mod activity;
 mod simulated;
 pub(crate) mod trash;
 
@@ -10,8 +11,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use activity::Activity;
 pub use simulated::SimulatedDisk;
-use trash::{Activity, Trash};
+use trash::Trash;
 
 pub trait Disk: Send + Sync {
     fn list(&self) -> io::Result<Vec<String>>;
@@ -20,8 +22,8 @@ pub trait Disk: Send + Sync {
     fn create(&self, name: &str) -> io::Result<Box<dyn File>>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
-    /// May bring back a removed file of at most that size under this name, to be written over.
-    fn reuse_removed(&self, _name: &str, _most_bytes: u64) {}
+    /// May bring back a removed file under this name, to be written over.
+    fn reuse_removed(&self, _name: &str) {}
     /// Makes the files' names durable.
     fn sync(&self) -> io::Result<()>;
 }
@@ -41,6 +43,7 @@ pub trait File: Send {
 pub struct Folder {
     path: PathBuf,
     trash: Trash,
+    activity: Activity,
 }
 
 impl Folder {
@@ -49,13 +52,14 @@ impl Folder {
         if let Some(parent) = path.parent() {
             fs::File::open(parent)?.sync_all()?;
         }
-        Ok(Self { path: path.to_owned(), trash: Trash::open(path)? })
+        let activity = Activity::default();
+        Ok(Self { path: path.to_owned(), trash: Trash::open(path, activity.clone())?, activity })
     }
 
     fn open_file(&self, name: &str, create: bool) -> io::Result<Box<dyn File>> {
         let mut options = fs::File::options();
         let file = options.read(true).write(true).create(create).mode(0o600).open(self.path.join(name))?;
-        Ok(Box::new(FolderFile { file, activity: self.trash.activity() }))
+        Ok(Box::new(FolderFile { file, activity: self.activity.clone() }))
     }
 }
 
@@ -80,8 +84,8 @@ impl Disk for Folder {
         self.trash.take(name)
     }
 
-    fn reuse_removed(&self, name: &str, most_bytes: u64) {
-        self.trash.give_back(name, most_bytes);
+    fn reuse_removed(&self, name: &str) {
+        self.trash.give_back(name);
     }
 
     fn sync(&self) -> io::Result<()> {
@@ -101,8 +105,7 @@ impl File for FolderFile {
 
     fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        self.activity.note();
-        self.file.read_exact_at(&mut bytes, offset)?;
+        self.activity.during(|| self.file.read_exact_at(&mut bytes, offset))?;
         Ok(bytes)
     }
 
@@ -117,16 +120,15 @@ impl File for FolderFile {
     }
 
     fn write(&mut self, offset: u64, parts: &[&[u8]]) -> io::Result<()> {
-        self.activity.note();
         if let [only] = parts {
-            return self.file.write_all_at(only, offset);
+            return self.activity.during(|| self.file.write_all_at(only, offset));
         }
         self.file.seek(SeekFrom::Start(offset))?;
         let mut slices: Vec<_> =
             parts.iter().filter(|part| !part.is_empty()).map(|part| IoSlice::new(part)).collect();
         let mut rest = &mut slices[..];
         while !rest.is_empty() {
-            match self.file.write_vectored(rest) {
+            match self.activity.during(|| self.file.write_vectored(rest)) {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Ok(written) => IoSlice::advance_slices(&mut rest, written),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -151,6 +153,6 @@ impl File for FolderFile {
     }
 
     fn sync(&mut self) -> io::Result<()> {
-        self.file.sync_data()
+        self.activity.during(|| self.file.sync_data())
     }
 }
